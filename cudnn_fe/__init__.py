@@ -1,0 +1,68 @@
+"""The cuDNN frontend graph API, at a fraction of the usual cost per call."""
+
+from cudnn_fe import _ops
+from cudnn_fe._api import Graph
+from cudnn_fe._backend.enums import (
+    BehaviorNote,
+    DataType,
+    HeurMode,
+    KnobType,
+    NumericalNote,
+    TensorReordering,
+)
+from cudnn_fe._backend.errors import (
+    BackendError,
+    BindingError,
+    Error,
+    FileFormatError,
+    InvalidGraphError,
+    NotSupportedError,
+)
+from cudnn_fe._backend.profile import DeviceProfile
+from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._ops import *  # noqa: F403
+from cudnn_fe._ops import attention as _attention
+from cudnn_fe._ops.attention import *  # noqa: F403
+from cudnn_fe._plans.plan import Plan
+from cudnn_fe._runtime.launcher import BoundCall
+from cudnn_fe._staged import BuildPlanPolicy
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BackendError",
+    "BehaviorNote",
+    "BindingError",
+    "BoundCall",
+    "BuildPlanPolicy",
+    "DataType",
+    "DeviceProfile",
+    "Error",
+    "FileFormatError",
+    "Graph",
+    "HeurMode",
+    "InvalidGraphError",
+    "KnobType",
+    "NotSupportedError",
+    "NumericalNote",
+    "Plan",
+    "TensorReordering",
+    "Tensor_attributes",
+]
+__all__ += _ops.__all__
+__all__ += _attention.__all__
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cudnn_fe import reference as reference
+else:
+
+    def __getattr__(name: str) -> object:
+        if name == "reference":  # on first use, since it needs NumPy
+            from importlib import import_module
+
+            return import_module("cudnn_fe.reference")
+        raise AttributeError(f"module 'cudnn_fe' has no attribute {name!r}")
+
+
+del TYPE_CHECKING

@@ -1,0 +1,1 @@
+"""cuDNN and the CUDA driver: loading, status checks, descriptors, devices."""

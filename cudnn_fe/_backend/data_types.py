@@ -1,0 +1,73 @@
+"""What each DataType is in memory, and what array libraries call it."""
+
+from __future__ import annotations
+
+import struct
+
+from cudnn_fe._backend.enums import DataType
+
+# Bits of one element. An element of the x4 and x32 types is a whole vector.
+BITS = {
+    DataType.FLOAT: 32,
+    DataType.DOUBLE: 64,
+    DataType.HALF: 16,
+    DataType.BFLOAT16: 16,
+    DataType.INT8: 8,
+    DataType.UINT8: 8,
+    DataType.INT32: 32,
+    DataType.INT64: 64,
+    DataType.FP8_E4M3: 8,
+    DataType.FP8_E5M2: 8,
+    DataType.FP8_E8M0: 8,
+    DataType.FP4_E2M1: 4,
+    DataType.INT4: 4,
+    DataType.BOOLEAN: 1,
+    DataType.INT8x4: 32,
+    DataType.UINT8x4: 32,
+    DataType.INT8x32: 256,
+    DataType.FAST_FLOAT_FOR_FP8: 32,
+}
+
+# The types that arrays hold one to an element, by the name that NumPy, CuPy and PyTorch share.
+ARRAY_NAMES = {
+    DataType.FLOAT: "float32",
+    DataType.DOUBLE: "float64",
+    DataType.HALF: "float16",
+    DataType.BFLOAT16: "bfloat16",
+    DataType.INT8: "int8",
+    DataType.UINT8: "uint8",
+    DataType.INT32: "int32",
+    DataType.INT64: "int64",
+    DataType.FP8_E4M3: "float8_e4m3fn",
+    DataType.FP8_E5M2: "float8_e5m2",
+    DataType.FP8_E8M0: "float8_e8m0fnu",
+}
+
+_STRUCT_FORMATS = {
+    DataType.FLOAT: "<f",
+    DataType.DOUBLE: "<d",
+    DataType.HALF: "<e",
+    DataType.INT8: "<b",
+    DataType.UINT8: "<B",
+    DataType.INT32: "<i",
+    DataType.INT64: "<q",
+}
+
+
+def scalar_bytes(value: object, data_type: DataType) -> bytes:
+    """A number as one element of the type. Raises ValueError if the type cannot hold it."""
+    try:
+        if data_type is DataType.BFLOAT16:
+            return _round_to_bfloat16(struct.pack("<f", value))
+        return struct.pack(_STRUCT_FORMATS[data_type], value)
+    except KeyError:
+        raise ValueError(f"{data_type.name} cannot be passed by value") from None
+    except (struct.error, OverflowError, TypeError):
+        raise ValueError(f"{data_type.name} cannot hold {value!r}") from None
+
+
+def _round_to_bfloat16(single: bytes) -> bytes:
+    bits = int.from_bytes(single, "little")
+    if bits & 0x7FFFFFFF > 0x7F800000:
+        return b"\xc0\x7f"  # rounding would turn some NaNs into infinity
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).to_bytes(2, "little")

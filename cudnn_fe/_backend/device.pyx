@@ -1,0 +1,165 @@
+"""A GPU: its primary context, a cuDNN handle for each thread, and memory on it."""
+
+from _thread import RLock, _local
+
+from cudnn_fe._backend.errors import BackendError
+
+cimport cython
+
+from cudnn_fe._backend cimport cuda as cu
+from cudnn_fe._backend cimport cudnn as c
+from cudnn_fe._backend.descriptor cimport create
+from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, driver_version
+
+NO_GPU_ADVICE = 'To build plans without a GPU, pass device=DeviceProfile.named("h100") to Graph.'
+
+cdef dict devices = {}
+cdef object creating = RLock()  # cuDNN asks that its first handle be made before threads race to make theirs
+
+
+def device_count() -> int:
+    """The number of GPUs. Raises BackendError, with the cause, where CUDA cannot start."""
+    cdef int count
+    driver_version()
+    with nogil:
+        check_cuda(cuda.cuInit(0), "starting CUDA")
+    check_cuda(cuda.cuDeviceGetCount(&count), "counting GPUs")
+    return count
+
+
+def get_device(index: int | None = None) -> Device:
+    """The GPU with this index; by default the calling thread's current one."""
+    cdef int current = 0
+    if not devices:
+        try:
+            device_count()
+        except BackendError as error:
+            raise BackendError(f"there is no usable GPU: {error}. {NO_GPU_ADVICE}") from None
+    if index is None:
+        index = current if cuda.cuCtxGetDevice(&current) == cu.SUCCESS else 0
+    if index not in devices:
+        if not 0 <= index < device_count():
+            raise BackendError(f"there is no GPU {index}: CUDA sees {device_count()}")
+        devices.setdefault(index, Device(index))
+    return devices[index]
+
+
+@cython.final
+cdef class Worker:
+    """A cuDNN handle and a private stream, used by one thread at a time.
+
+    Operation graphs keep pointing at the handle that made them, so workers are reused and never destroyed.
+    """
+
+
+@cython.final
+cdef class Lease:
+    """Gives a worker back when its thread ends."""
+
+    cdef Worker worker
+    cdef list idle
+
+    def __dealloc__(self):
+        if self.idle is not None and self.worker is not None:
+            self.idle.append(self.worker)
+
+
+@cython.final
+cdef class Device:
+    def __cinit__(self, int index):
+        cdef int ordinal, major, minor
+        cdef char name[256]
+        driver_version()
+        check_cuda(cuda.cuDeviceGet(&ordinal, index), "opening the GPU")
+        check_cuda(cuda.cuDeviceGetName(name, sizeof(name), ordinal), "naming the GPU")
+        check_cuda(cuda.cuDeviceGetAttribute(&major, cu.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal), "a query")
+        check_cuda(cuda.cuDeviceGetAttribute(&minor, cu.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal), "a query")
+        with nogil:
+            check_cuda(cuda.cuDevicePrimaryCtxRetain(&self.context, ordinal), "creating the GPU's context")
+        self.index, self.sm, self.name = index, major * 10 + minor, name.decode(errors="replace")
+        self.leases, self.idle = _local(), []
+
+    def __repr__(self) -> str:
+        return f"GPU {self.index} ({self.name})"
+
+    def activated(self) -> Activation:
+        return Activation(self)
+
+    def properties(self) -> bytes:
+        """The device's profile, as cuDNN writes it."""
+        cdef Descriptor descriptor
+        with self.activated():
+            descriptor = create(c.BACKEND_DEVICEPROP_DESCRIPTOR)
+            descriptor.put(c.ATTR_DEVICEPROP_DEVICE_ID, c.TYPE_INT32, self.index)
+            descriptor.finalize()
+            return descriptor.text(c.ATTR_DEVICEPROP_JSON_REPRESENTATION)
+
+    cdef Worker worker(self):
+        cdef Lease lease = getattr(self.leases, "lease", None)
+        if lease is None:
+            lease = Lease()
+            with creating:
+                lease.worker = self.idle.pop() if self.idle else new_worker(self)
+            lease.idle, self.leases.lease = self.idle, lease
+        return lease.worker
+
+
+cdef Worker new_worker(Device device):
+    cdef Worker worker = Worker()
+    cudnn_version()
+    with device.activated(), nogil:
+        check(cudnn.cudnnCreate(&worker.handle), "creating a cuDNN handle")
+        check_cuda(cuda.cuStreamCreate(&worker.stream, cu.STREAM_NON_BLOCKING), "creating a stream")
+    return worker
+
+
+@cython.final
+cdef class Activation:
+    """Within it the device is current, and what we allocate or load breaks nobody's stream capture."""
+
+    def __cinit__(self, Device device not None):
+        self.device = device
+
+    def __enter__(self) -> None:
+        self.pushed = enter(self.device.context)
+        self.mode = cu.STREAM_CAPTURE_MODE_RELAXED
+        cuda.cuThreadExchangeStreamCaptureMode(&self.mode)
+
+    def __exit__(self, kind, error, traceback, /) -> None:
+        cuda.cuThreadExchangeStreamCaptureMode(&self.mode)
+        leave(self.pushed)
+        self.pushed = False
+
+
+@cython.final
+@cython.no_gc
+cdef class Buffer:
+    """Device memory that we own. Freeing it waits for the GPU, so work in flight is safe."""
+
+    def __cinit__(self, Device device not None, size_t size, bytes contents=None):
+        cdef void* stream
+        cdef const char* source
+        self.device, self.size = device, size
+        with device.activated():
+            with nogil:
+                check_cuda(cuda.cuMemAlloc_v2(&self.address, max(size, 1)), "allocating device memory")
+            if contents is not None and size:
+                source, size, stream = contents, min(size, <size_t>len(contents)), device.worker().stream
+                with nogil:
+                    check_cuda(cuda.cuMemcpyHtoDAsync_v2(self.address, source, size, stream), "an upload")
+                    check_cuda(cuda.cuStreamSynchronize(stream), "an upload")
+
+    def __dealloc__(self):
+        cdef int mode = cu.STREAM_CAPTURE_MODE_RELAXED
+        if self.address and cuda.cuCtxPushCurrent_v2(self.device.context) == cu.SUCCESS:
+            cuda.cuThreadExchangeStreamCaptureMode(&mode)
+            cuda.cuMemFree_v2(self.address)
+            cuda.cuThreadExchangeStreamCaptureMode(&mode)
+            leave(True)
+
+
+cdef Descriptor describe_profile(bytes text):
+    cdef Descriptor descriptor = create(c.BACKEND_DEVICEPROP_DESCRIPTOR)
+    descriptor.put_raw(c.ATTR_DEVICEPROP_JSON_REPRESENTATION, c.TYPE_CHAR, len(text), <const char*>text)
+    descriptor.finalize()
+    return descriptor

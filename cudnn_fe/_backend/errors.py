@@ -1,0 +1,32 @@
+"""Every error that cudnn_fe raises."""
+
+
+class Error(Exception):
+    """The base of all errors of cudnn_fe."""
+
+    status: int | None = None
+    """The cuDNN or CUDA status behind the error, if there is one."""
+
+
+class InvalidGraphError(Error, ValueError):
+    """The graph is malformed, or a step of its lifecycle came out of order."""
+
+
+class NotSupportedError(Error):
+    """The graph is valid, but this cuDNN cannot run it on this device."""
+
+
+class BindingError(Error, ValueError):
+    """An array, stream or workspace does not fit the plan. Nothing was launched."""
+
+
+class FileFormatError(Error, ValueError):
+    """A stored graph, plan or device profile is damaged, or is for something else."""
+
+
+class BackendError(Error, RuntimeError):
+    """cuDNN or the CUDA driver is missing, or a call to one failed."""
+
+
+class ArgumentTypeError(InvalidGraphError, TypeError):
+    """An argument that describes a graph or its build has the wrong Python type."""

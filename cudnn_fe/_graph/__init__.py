@@ -1,0 +1,1 @@
+"""Tensors, attributes and nodes: validation, the key and lowering. It knows no particular operation."""

@@ -1,0 +1,152 @@
+"""Expands composite nodes, and turns tensors and nodes into cuDNN descriptors by their field tables."""
+
+from cudnn_fe._backend.errors import Error, InvalidGraphError, NotSupportedError
+from cudnn_fe._backend.library import version_text
+from cudnn_fe._graph.registry import Subgraph
+
+cimport cython
+from libc.stdint cimport int64_t
+
+from cudnn_fe._backend cimport cudnn as c
+from cudnn_fe._backend.descriptor cimport Descriptor, create
+from cudnn_fe._backend.library cimport last_reasons
+from cudnn_fe._graph.attributes cimport Field, Operation, Port
+from cudnn_fe._graph.builder cimport Builder
+from cudnn_fe._graph.node cimport Node
+from cudnn_fe._graph.tensor cimport Context, Tensor_attributes
+
+
+@cython.final
+cdef class Target:
+    """What a graph is lowered for: a compute capability (90 for an H100) and a cuDNN version (91900)."""
+
+    cdef readonly int sm, cudnn_version
+
+    def __init__(self, int sm, int cudnn_version):
+        self.sm, self.cudnn_version = sm, cudnn_version
+
+
+cpdef Builder expansion(Node node, object target):
+    """The validated nodes that a composite node stands for, on a target."""
+    cdef Builder graph = Subgraph()
+    cdef Context inner = graph.context, outer = node.context
+    inner.parent, inner.compute_data_type = outer, node.attributes.values["compute_data_type"]
+    inner.io_data_type, inner.intermediate_data_type = outer.io_data_type, outer.intermediate_data_type
+    node.expand(graph, target)
+    graph._resolve()
+    return graph
+
+
+def primitives(Builder graph not None, Target target not None) -> list:
+    """The nodes that cuDNN has descriptors for, once all are known to be supported. This needs no cuDNN."""
+    cdef Node node
+    cdef Field field
+    nodes = []
+    graph._resolve()
+    for node in graph._nodes:
+        if node.operation.since > target.cudnn_version:
+            node.refuse(too_old("it", node.operation.since, target))
+        for field in node.operation.fields:
+            if field.since > target.cudnn_version and field.name in node.declared.values:
+                node.refuse(too_old(field.name, field.since, target))
+        node.check_support(target)
+        if node.operation.descriptor < 0:
+            nodes += primitives(expansion(node, target), target)
+        else:
+            nodes.append(node)
+    return nodes
+
+
+cdef str too_old(str what, int since, Target target):
+    return f"{what} needs cuDNN {version_text(since)}, but this is {version_text(target.cudnn_version)}"
+
+
+@cython.final
+cdef class Lowering:
+    """The descriptors of some primitive nodes, and the tensor behind each uid that needs a pointer.
+
+    cuDNN gets uids of ours, numbered by first use, so graphs with one key can share a plan whatever their own uids.
+    """
+
+    cdef readonly list operations
+    cdef readonly dict tensors
+    cdef dict descriptors
+    cdef int version
+
+    def __init__(self, list nodes not None, Target target not None):
+        cdef Node node
+        self.operations, self.tensors, self.descriptors, self.version = [], {}, {}, target.cudnn_version
+        last_reasons()  # cuDNN's error text accumulates
+        for node in nodes:
+            try:
+                self.operations.append(self.operation(node))
+            except Error as error:
+                if error.status is None:
+                    raise
+                raise blamed(error, f"{node!r}: cuDNN refuses it") from None
+
+    cdef Descriptor operation(self, Node node):
+        cdef Operation operation = node.operation
+        cdef Descriptor outer = create(operation.descriptor), inner = None
+        cdef Field field
+        cdef int attribute
+        if operation.nested is not None:
+            inner = create(operation.nested.kind)
+        for field in operation.lowered:
+            value = field.backend_value(node.attributes)
+            if value is None or field.since > self.version:
+                continue
+            attribute = node.attribute_of(field)
+            if attribute < 0:
+                continue
+            if isinstance(field, Port):
+                value = tuple([self.tensor(node, x) for x in value]) if field.many else self.tensor(node, value)
+            (inner if field.nested else outer).put(attribute, field.backend_type, value)
+        if inner is not None:
+            inner.finalize()
+            outer.put(operation.nested.attribute, c.TYPE_BACKEND_DESCRIPTOR, inner)
+        outer.finalize()
+        return outer
+
+    cdef Descriptor tensor(self, Node node, Tensor_attributes tensor):
+        cdef Descriptor descriptor = self.descriptors.get(tensor)
+        if descriptor is not None:
+            return descriptor
+        if tensor._base is not None and tensor._base.is_virtual:
+            node.refuse(
+                f"it needs {tensor._base.label()} as dims {list(tensor.dim)}, not {list(tensor._base.dim)}, "
+                "but within one fusion a virtual tensor cannot be viewed otherwise"
+            )
+        descriptor = self.descriptors[tensor] = create(c.BACKEND_TENSOR_DESCRIPTOR)
+        cdef int64_t uid = len(self.descriptors)
+        cdef char yes = 1
+        descriptor.put(c.ATTR_TENSOR_DATA_TYPE, c.TYPE_DATA_TYPE, tensor.data_type)
+        descriptor.put(c.ATTR_TENSOR_DIMENSIONS, c.TYPE_INT64, tensor.dim)
+        descriptor.put(c.ATTR_TENSOR_STRIDES, c.TYPE_INT64, tensor.stride)
+        descriptor.put_raw(c.ATTR_TENSOR_UNIQUE_ID, c.TYPE_INT64, 1, &uid)
+        descriptor.put_raw(c.ATTR_TENSOR_BYTE_ALIGNMENT, c.TYPE_INT64, 1, &tensor.alignment)
+        if tensor.is_virtual and tensor._base is None:
+            descriptor.put_raw(c.ATTR_TENSOR_IS_VIRTUAL, c.TYPE_BOOLEAN, 1, &yes)
+        else:
+            self.tensors[uid] = tensor
+        if tensor.is_pass_by_value:
+            descriptor.put_raw(c.ATTR_TENSOR_IS_BY_VALUE, c.TYPE_BOOLEAN, 1, &yes)
+        if tensor.vector_count > 1:
+            descriptor.put_raw(c.ATTR_TENSOR_VECTOR_COUNT, c.TYPE_INT64, 1, &tensor.vector_count)
+            descriptor.put_raw(c.ATTR_TENSOR_VECTORIZED_DIMENSION, c.TYPE_INT64, 1, &tensor.vector_dimension)
+        if tensor.reordering._value_ != c.TENSOR_REORDERING_NONE:
+            descriptor.put(c.ATTR_TENSOR_REORDERING_MODE, c.TYPE_TENSOR_REORDERING_MODE, tensor.reordering)
+        if tensor.ragged_offset is not None:
+            offset = self.tensor(node, tensor.ragged_offset)
+            descriptor.put(c.ATTR_TENSOR_RAGGED_OFFSET_DESC, c.TYPE_BACKEND_DESCRIPTOR, offset)
+        descriptor.finalize()
+        return descriptor
+
+
+def blamed(error, str subject):
+    """cuDNN's complaint about a description, as an error of the graph rather than of the library."""
+    is_invalid = error.status // 1000 == c.STATUS_BAD_PARAM // 1000
+    kind = InvalidGraphError if is_invalid else NotSupportedError if isinstance(error, NotSupportedError) else type(error)
+    result = kind(f"{subject}: {error}")
+    result.status = error.status
+    return result

@@ -1,0 +1,200 @@
+"""A node: an operation's attributes within a graph, and the steps of its validation."""
+
+from cudnn_fe._backend.errors import InvalidGraphError, NotSupportedError
+from cudnn_fe._graph.layout import overlapping_axes
+
+cimport cython
+
+
+@cython.auto_pickle(False)
+cdef class Node:
+    """The behaviour of an operation. Everything that its field table can say is left to the table."""
+
+    def __repr__(self) -> str:
+        return f"{self.operation.tag.lower()} node {self.name!r}" if self.operation is not None else "a blank node"
+
+    cpdef int pre_validate(self) except -1:
+        """Check the options, and fill in inputs that may be left undescribed. Inputs are not yet checked."""
+
+    cpdef int infer(self) except -1:
+        """Check the inputs against each other, and give the outputs dims and strides."""
+
+    cpdef int post_validate(self) except -1:
+        """Check what depends on the finished outputs."""
+
+    cpdef int check_support(self, target) except -1:
+        """Refuse what the target's cuDNN or GPU accepts and then gets wrong, or rejects without a reason."""
+
+    cpdef int expand(self, graph, target) except -1:
+        """Add to `graph` the nodes that stand for this one, which has no descriptor of its own."""
+
+    cdef int attribute_of(self, Field field) except -2:
+        """The cuDNN attribute that a field goes to, for operations where it varies; -1 leaves the field out."""
+        return field.attribute
+
+    cpdef int fail(self, str problem) except -1:
+        raise InvalidGraphError(f"{self!r}: {problem}")
+
+    cpdef int refuse(self, str problem) except -1:
+        raise NotSupportedError(f"{self!r}: {problem}")
+
+    cpdef Tensor_attributes port(self, str name):
+        return self.attributes.values.get(name)
+
+    def tensors(self, Port port not None) -> tuple:
+        return port.tensors(self.attributes.values.get(port.name))
+
+    cpdef int expect_dim(self, str port, tuple dim) except -1:
+        """Give a port these dims, or check that it has them. An absent port passes."""
+        cdef Tensor_attributes tensor = self.port(port)
+        if tensor is None or tensor.dim == dim:
+            return 0
+        if not tensor.dim:
+            tensor.dim = dim or ()
+            return 0
+        self.expect_rank(port, len(dim), len(dim))
+        axis = [given == wanted for given, wanted in zip(tensor.dim, dim)].index(False)
+        return self.fail(
+            f"{port} has size {tensor.dim[axis]} on axis {axis}, where {dim[axis]} is needed "
+            f"(dims {list(tensor.dim)}, not {list(dim)})"
+        )
+
+    cpdef int expect_rank(self, str port, int least, int most) except -1:
+        cdef Tensor_attributes tensor = self.port(port)
+        if tensor is None or least <= len(tensor.dim) <= most:
+            return 0
+        wanted = least if least == most else f"{least} to {most}"
+        return self.fail(f"{port} has rank {len(tensor.dim)} (dims {list(tensor.dim)}), where {wanted} is needed")
+
+    cpdef int expect_same(self, str port, int axis, str other_port, int other_axis) except -1:
+        size, other_size = self.port(port).dim[axis], self.port(other_port).dim[other_axis]
+        if size == other_size:
+            return 0
+        return self.fail(
+            f"{port} has size {size} on axis {axis}, but {other_port} has size {other_size} on axis {other_axis}"
+        )
+
+    cpdef int default_stride(self, str port, tuple stride) except -1:
+        cdef Tensor_attributes tensor = self.port(port)
+        if tensor is not None and not tensor.stride:
+            tensor.stride = stride or ()
+
+    cpdef int default_type(self, str port, object data_type) except -1:
+        """Give an output this type in place of the graph's, unless the user set one."""
+        cdef Tensor_attributes tensor = self.port(port)
+        if tensor is not None and tensor.declared_type is None and tensor.context is self.context:
+            tensor.data_type = data_type
+
+    cpdef int raise_rank(self, str port, Py_ssize_t rank) except -1:
+        """Let this node see an input with leading axes of size 1, since cuDNN wants equal ranks."""
+        cdef Tensor_attributes tensor = self.port(port)
+        if tensor is not None and len(tensor.dim) != rank:
+            self.attributes.values[port] = tensor._at_rank(rank)
+
+    cpdef int make_view(self, str port, Tensor_attributes base, long long byte_offset) except -1:
+        """Let an output be a part of another tensor's memory: its pointer is replaced, and nothing runs."""
+        cdef Tensor_attributes tensor = self.port(port)
+        tensor._base, tensor._byte_offset = base._base or base, base._byte_offset + byte_offset
+
+    cdef int resolve(self, list used) except -1:
+        """Validate the node and infer its outputs. Tensors seen for the first time are added to `used`."""
+        cdef Field field
+        cdef Port port
+        cdef Tensor_attributes tensor
+        cdef Py_ssize_t index, first = len(used)
+        self.attributes = self.declared.copy()
+        cdef dict values = self.attributes.values
+        for field in self.operation.required:
+            if field.name not in values and field.default is None:
+                self.fail(f"{field.name} is not set; pass {field.keyword}= or call set_{field.keyword}")
+        if values.setdefault("compute_data_type", self.context.compute_data_type) is None:
+            self.fail("it has no compute type; set compute_data_type on it or on the graph")
+
+        for port in self.operation.inputs:
+            if port.name in values:
+                for tensor in port.tensors(values[port.name]):
+                    read(self, port, tensor, used)
+        self.pre_validate()
+        for index in range(first, len(used)):
+            check_complete(self, used[index])
+
+        first = len(used)
+        for port in self.operation.outputs:
+            if port.name in values:
+                write(self, <Output>port, values[port.name], used)
+        self.infer()
+        for index in range(first, len(used)):
+            check_complete(self, used[index])
+        for port in self.operation.outputs:
+            if port.name in values:
+                check_writable(self, port, values[port.name])
+        return self.post_validate()
+
+
+cdef int check_owner(Node node, Port port, Tensor_attributes tensor) except -1:
+    if tensor.context is None:
+        node.fail(f"{port.name}, {tensor.label()}, belongs to no graph; use the result of Graph.tensor")
+    if not node.context.can_see(tensor.context):
+        node.fail(f"{port.name}, {tensor.label()}, belongs to another graph")
+
+
+cdef int read(Node node, Port port, Tensor_attributes tensor, list used) except -1:
+    cdef Context owner = tensor.context
+    if owner is not node.context:
+        check_owner(node, port, tensor)
+    if tensor.epoch == owner.epoch or tensor._base is not None:
+        return 0
+    if tensor.is_virtual:
+        node.fail(f"{port.name}, {tensor.label()}, is virtual, but no earlier node produces it")
+    tensor.resolve(owner, None)
+    used.append(tensor)
+    return read_offset(node, port, tensor, used)
+
+
+cdef int write(Node node, Output port, Tensor_attributes tensor, list used) except -1:
+    if tensor.context is not node.context:  # an expansion writes the outputs of its node, which are resolved
+        return check_owner(node, port, tensor)
+    if tensor.epoch == node.context.epoch:
+        node.fail(f"{port.name}, {tensor.label()}, is already read or written by this node or an earlier one")
+    if tensor.is_pass_by_value or tensor._array is not None:
+        node.fail(f"{port.name}, {tensor.label()}, is an output, so it cannot be a constant or passed by value")
+    tensor.resolve(node.context, port.data_type)
+    tensor._base, tensor._byte_offset = None, 0
+    used.append(tensor)
+    return read_offset(node, port, tensor, used)
+
+
+cdef int read_offset(Node node, Port port, Tensor_attributes tensor, list used) except -1:
+    if tensor.ragged_offset is None:
+        return 0
+    if tensor.ragged_offset.ragged_offset is not None:
+        node.fail(f"the ragged offset of {port.name}, {tensor.label()}, cannot be ragged itself")
+    return read(node, port, tensor.ragged_offset, used)
+
+
+cdef str port_of(Node node, Tensor_attributes tensor):
+    for port in node.operation.inputs + node.operation.outputs:
+        if tensor in port.tensors(node.declared.values.get(port.name)):
+            return port.name
+    return "a ragged offset"
+
+
+cdef int check_complete(Node node, Tensor_attributes tensor) except -1:
+    problem = tensor.defect()
+    if problem is None and tensor.data_type is None:
+        default = "intermediate" if tensor.is_virtual else "io"
+        problem = f"has no data type; set it, or the graph's {default}_data_type"
+    if problem is not None:
+        node.fail(f"{port_of(node, tensor)}, {tensor.label()}, {problem}")
+
+
+cdef int check_writable(Node node, Port port, Tensor_attributes tensor) except -1:
+    if tensor.is_virtual or tensor.ragged_offset is not None or tensor.context is not node.context:
+        return 0
+    axes = overlapping_axes(tensor.dim, tensor.stride)
+    if axes is not None:
+        where = f"axis {axes[0]}" if axes[0] == axes[1] else f"axes {min(axes)} and {max(axes)}"
+        node.fail(
+            f"{port.name}, {tensor.label()}, overlaps itself on {where}: "
+            f"dims {list(tensor.dim)}, strides {list(tensor.stride)}"
+        )

@@ -1,0 +1,93 @@
+"""Registers operations, and gives graphs a method for each."""
+
+from types import MethodType
+
+from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
+from cudnn_fe._graph.attributes import add_accessors
+
+cimport cython
+
+from cudnn_fe._graph.attributes cimport AttributesBase, Input, Operation
+from cudnn_fe._graph.builder cimport Builder
+from cudnn_fe._graph.tensor cimport wrong_type
+
+NO_DESCRIPTOR = -1
+OPERATIONS = {}  # tag -> Operation
+
+
+class Subgraph(Builder):
+    """A builder with a method for each operation. `operation` adds those."""
+
+    __slots__ = ()
+
+
+@cython.final
+cdef class Method:
+    """A graph method: inputs in the order of their ports, then an attributes object or its fields as keywords."""
+
+    cdef readonly Operation operation
+    cdef readonly tuple ports
+    cdef readonly dict preset
+    cdef dict __dict__
+    cdef str name
+
+    def __init__(self, str name not None, Operation operation not None, arity=None, **preset):
+        self.operation, self.ports, self.preset, self.name = operation, operation.inputs[:arity], preset, name
+        self.__name__, self.__qualname__, self.__doc__ = name, f"Graph.{name}", operation.attributes_type.__doc__
+
+    def __get__(self, instance, owner):
+        return self if instance is None else MethodType(self, instance)
+
+    @property
+    def __signature__(self):
+        from inspect import Parameter, Signature
+
+        positional = [Parameter("self", Parameter.POSITIONAL_ONLY), Parameter("inputs", Parameter.VAR_POSITIONAL)]
+        fields = [field for field in self.operation.fields if field.name not in self.preset]
+        keywords = [Parameter(field.keyword, Parameter.KEYWORD_ONLY, default=field.default) for field in fields]
+        return Signature([*positional, *keywords, Parameter("setters", Parameter.VAR_KEYWORD)])
+
+    def __call__(self, Builder graph not None, /, *inputs, **keywords):
+        cdef AttributesBase attributes
+        cdef Py_ssize_t index, count = len(inputs)
+        if count and isinstance(inputs[count - 1], AttributesBase):
+            count -= 1
+            attributes = (<AttributesBase>inputs[count]).copy()
+            if attributes.operation is not self.operation:
+                raise wrong_type(attributes, f"the last argument of {self.name}", self.operation.attributes_type.__name__)
+        else:
+            attributes = AttributesBase.__new__(self.operation.attributes_type)
+            attributes.operation = self.operation
+        if count > len(self.ports):
+            names = ", ".join([port.name for port in self.ports])
+            raise ArgumentTypeError(f"{self.name} takes the inputs {names}, but {count} were given; name the options")
+        for index in range(count):
+            if keywords and (<Input>self.ports[index]).keyword in keywords:
+                raise ArgumentTypeError(f"{self.name} got {self.ports[index].keyword} twice")
+            attributes.put(<Input>self.ports[index], inputs[index])
+        if keywords:
+            attributes.configure(keywords)
+        for name, value in self.preset.items():
+            if attributes.values.setdefault(name, value) is not value:
+                raise InvalidGraphError(f"{self.name} means {name} {value.name}, not {attributes.values[name].name}")
+        return graph._add(attributes, self.name)
+
+
+def add_method(str name not None, attributes_type, arity=None, **preset) -> None:
+    """Give graphs a method that adds this operation, with the first `arity` inputs and some options preset."""
+    setattr(Subgraph, name, Method(name, attributes_type._operation, arity, **preset))
+
+
+def operation(str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str method=None, int since=0):
+    """Register an attributes class. Graphs get a method for it, by default named as the tag in lower case.
+
+    Without a descriptor the operation is composite: its node's `expand` says what it stands for.
+    """
+    def register(cls):
+        cls._operation = OPERATIONS[tag] = Operation(tag, cls, node_type, descriptor, since)
+        for field in cls._operation.fields:
+            add_accessors(cls, field)
+        add_method(method or tag.lower(), cls)
+        return cls
+
+    return register

@@ -1,0 +1,54 @@
+from libc.stdint cimport int64_t
+
+
+cdef class Context:
+    cdef readonly object io_data_type, intermediate_data_type, compute_data_type
+    cdef Context parent
+    cdef long epoch  # counts validations; a tensor stamped with it has been resolved in this one
+    cdef bint resolved, frozen
+
+    cdef int change(self) except -1
+    cdef bint can_see(self, Context other) noexcept
+
+
+cdef class Tensor_attributes:
+    cdef object __weakref__
+    # What the user said, and what holds after inference. Keeping both lets a graph be validated again.
+    cdef object declared_type
+    cdef tuple declared_dim, declared_stride
+    cdef readonly object data_type
+    cdef readonly tuple dim, stride
+
+    cdef readonly str name
+    cdef readonly bint is_virtual, is_pass_by_value
+    cdef object reordering, uid
+    cdef Tensor_attributes ragged_offset
+    cdef int64_t alignment, vector_count, vector_dimension
+
+    cdef Context context
+    cdef long epoch
+
+    # Where the data is, when the caller does not supply it with each call.
+    cdef object value  # a scalar constant
+    cdef public object _array  # a constant array
+    cdef public bytes _contents  # data that the plan keeps on the device
+    cdef public int64_t _workspace_size  # an intermediate in the workspace
+    cdef readonly Tensor_attributes _base  # a view of another tensor's memory
+    cdef readonly int64_t _byte_offset
+
+    cdef int change(self) except -1
+    cdef Tensor_attributes copy(self)
+    cdef int resolve(self, Context context, object default_type) except -1
+    cdef str defect(self)
+    cdef str label(self)
+    cpdef Tensor_attributes _view(self, tuple dim, tuple stride, int64_t byte_offset=*)
+    cpdef Tensor_attributes _at_rank(self, Py_ssize_t rank)
+
+
+cdef Tensor_attributes blank(Context context, str name)
+cdef Tensor_attributes scalar(object value, object data_type)
+cdef object integer(object value, str what)
+cdef tuple integers(object values, str what)
+cdef bint flag(object value, str what) except -1
+cdef object member(object value, object kind, str what)
+cdef object wrong_type(object value, str what, str wanted)

@@ -1,0 +1,1 @@
+"""The backend operations that only attention uses."""

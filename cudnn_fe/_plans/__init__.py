@@ -1,0 +1,1 @@
+"""From a lowered graph to a plan: heuristics, filters and builds."""

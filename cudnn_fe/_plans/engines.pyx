@@ -1,0 +1,211 @@
+"""cuDNN's operation graph, the engine configurations that can run it, and the plans built from those."""
+
+from cudnn_fe._backend.enums import BehaviorNote, KnobType, NumericalNote
+from cudnn_fe._backend.errors import Error
+from cudnn_fe._backend.profile import require_profiles
+from cudnn_fe._graph.lowering import blamed
+
+cimport cython
+
+from cudnn_fe._backend cimport cudnn as c
+from cudnn_fe._backend.descriptor cimport Descriptor, create
+from cudnn_fe._backend.device cimport Device, describe_profile
+from cudnn_fe._backend.library cimport last_reasons
+
+
+cdef list known(object kind, list values):
+    """A newer cuDNN may have members that we have no name for."""
+    return [kind(value) for value in values if value in kind._value2member_map_]
+
+
+@cython.final
+cdef class Anywhere:
+    """Stands in for a device's activation where there is only a profile."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind, error, traceback, /) -> None:
+        pass
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Knob:
+    """A tuning parameter of an engine, with the values that it takes."""
+
+    cdef readonly object type
+    cdef readonly long long min_value, max_value, stride
+
+    def __repr__(self) -> str:
+        return f"Knob({self.type}, min_value={self.min_value}, max_value={self.max_value}, stride={self.stride})"
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class OperationGraph:
+    """Lowered operations, finalized for a GPU or a profile."""
+
+    cdef Descriptor descriptor, profile
+    cdef Device device
+    cdef int sm_count
+
+    def __cinit__(self, list operations not None, where, int sm_count):
+        self.descriptor, self.sm_count = create(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR), sm_count
+        self.descriptor.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(operations))
+        if isinstance(where, Device):
+            self.device = where
+            self.descriptor.put(c.ATTR_OPERATIONGRAPH_HANDLE, c.TYPE_HANDLE, <size_t>self.device.worker().handle)
+        else:
+            require_profiles()
+            self.profile = describe_profile(where.to_json().encode())
+        try:
+            with self.activated():
+                self.descriptor.finalize_without_gil("finalizing the operation graph")
+        except Error as error:
+            raise blamed(error, "cuDNN does not take these operations as one fusion") from None
+
+    cdef object activated(self):
+        return self.device.activated() if self.device is not None else Anywhere()
+
+    def engine_count(self) -> int:
+        return self.descriptor.integers(c.ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT, c.TYPE_INT64)[0]
+
+    def ask(self, mode, int most) -> tuple[list, str]:
+        """The best configurations by a heuristics mode, `most` of them or all for 0, and cuDNN's objections.
+
+        cuDNN tries engines until it has as many as were asked for, so asking for one is far quicker.
+        """
+        cdef Descriptor query = create(c.BACKEND_ENGINEHEUR_DESCRIPTOR)
+        cdef list answers
+        query.put(c.ATTR_ENGINEHEUR_OPERATION_GRAPH, c.TYPE_BACKEND_DESCRIPTOR, self.descriptor)
+        query.put(c.ATTR_ENGINEHEUR_MODE, c.TYPE_HEUR_MODE, mode)
+        if self.sm_count:
+            query.put(c.ATTR_ENGINEHEUR_SM_COUNT_TARGET, c.TYPE_INT32, self.sm_count)
+        if self.profile is not None:
+            query.put(c.ATTR_ENGINEHEUR_DEVICEPROP, c.TYPE_BACKEND_DESCRIPTOR, self.profile)
+        last_reasons()
+        with self.activated():
+            try:
+                query.finalize_without_gil(b"the heuristics query")
+                most = most or query.count(c.ATTR_ENGINEHEUR_RESULTS, c.TYPE_BACKEND_DESCRIPTOR)
+                answers = query.descriptors(c.ATTR_ENGINEHEUR_RESULTS, c.BACKEND_ENGINECFG_DESCRIPTOR, most) if most else []
+            except Error as error:
+                return [], str(error)
+            reasons = last_reasons()
+            return [configuration(self, answer) for answer in answers], reasons
+
+    def knobs(self, long long engine) -> list:
+        cdef Descriptor info, descriptor = self.engine(engine)
+        cdef Knob knob
+        knobs = []
+        for info in descriptor.descriptors(c.ATTR_ENGINE_KNOB_INFO, c.BACKEND_KNOB_INFO_DESCRIPTOR, MOST_KNOBS):
+            knob = Knob()
+            knob.type = knob_type(info.integers(c.ATTR_KNOB_INFO_TYPE, c.TYPE_KNOB_TYPE)[0])
+            knob.min_value = info.integers(c.ATTR_KNOB_INFO_MINIMUM_VALUE, c.TYPE_INT64)[0]
+            knob.max_value = info.integers(c.ATTR_KNOB_INFO_MAXIMUM_VALUE, c.TYPE_INT64)[0]
+            knob.stride = info.integers(c.ATTR_KNOB_INFO_STRIDE, c.TYPE_INT64)[0]
+            knobs.append(knob)
+        return knobs
+
+    def configure(self, long long engine, dict knobs not None) -> EngineConfig:
+        """The configuration with this engine and these knobs, whatever the heuristics think of it."""
+        cdef Descriptor choice, descriptor = create(c.BACKEND_ENGINECFG_DESCRIPTOR)
+        choices = []
+        for kind, value in knobs.items():
+            choice = create(c.BACKEND_KNOB_CHOICE_DESCRIPTOR)
+            choice.put(c.ATTR_KNOB_CHOICE_KNOB_TYPE, c.TYPE_KNOB_TYPE, kind)
+            choice.put(c.ATTR_KNOB_CHOICE_KNOB_VALUE, c.TYPE_INT64, value)
+            choice.finalize()
+            choices.append(choice)
+        descriptor.put(c.ATTR_ENGINECFG_ENGINE, c.TYPE_BACKEND_DESCRIPTOR, self.engine(engine))
+        if choices:
+            descriptor.put(c.ATTR_ENGINECFG_KNOB_CHOICES, c.TYPE_BACKEND_DESCRIPTOR, tuple(choices))
+        with self.activated():
+            descriptor.finalize_without_gil("configuring the engine")
+            return configuration(self, descriptor)
+
+    cdef Descriptor engine(self, long long index):
+        cdef Descriptor descriptor = create(c.BACKEND_ENGINE_DESCRIPTOR)
+        descriptor.put(c.ATTR_ENGINE_OPERATION_GRAPH, c.TYPE_BACKEND_DESCRIPTOR, self.descriptor)
+        descriptor.put(c.ATTR_ENGINE_GLOBAL_INDEX, c.TYPE_INT64, index)
+        if self.sm_count:
+            descriptor.put(c.ATTR_ENGINE_SM_COUNT_TARGET, c.TYPE_INT32, self.sm_count)
+        if self.profile is not None:
+            descriptor.put(c.ATTR_ENGINE_DEVICEPROP, c.TYPE_BACKEND_DESCRIPTOR, self.profile)
+        last_reasons()
+        with self.activated():
+            descriptor.finalize_without_gil("choosing the engine")
+        return descriptor
+
+
+cdef enum:
+    MOST_KNOBS = 64
+
+
+cdef object knob_type(int value):
+    """A knob of a newer cuDNN goes by its number."""
+    return (known(KnobType, [value]) or [value])[0]
+
+
+cdef EngineConfig configuration(OperationGraph graph, Descriptor descriptor):
+    cdef EngineConfig config = EngineConfig.__new__(EngineConfig)
+    cdef Descriptor choice
+    cdef Descriptor engine = descriptor.descriptors(c.ATTR_ENGINECFG_ENGINE, c.BACKEND_ENGINE_DESCRIPTOR, 1)[0]
+    config.graph, config.descriptor, config.knobs = graph, descriptor, {}
+    config.engine = engine.integers(c.ATTR_ENGINE_GLOBAL_INDEX, c.TYPE_INT64)[0]
+    config.notes = frozenset(
+        known(NumericalNote, engine.integers(c.ATTR_ENGINE_NUMERICAL_NOTE, c.TYPE_NUMERICAL_NOTE))
+        + known(BehaviorNote, engine.integers(c.ATTR_ENGINE_BEHAVIOR_NOTE, c.TYPE_BEHAVIOR_NOTE))
+    )
+    config.name = f"eng{config.engine}"
+    for choice in descriptor.descriptors(c.ATTR_ENGINECFG_KNOB_CHOICES, c.BACKEND_KNOB_CHOICE_DESCRIPTOR, MOST_KNOBS):
+        kind = choice.integers(c.ATTR_KNOB_CHOICE_KNOB_TYPE, c.TYPE_KNOB_TYPE)[0]
+        value = config.knobs[knob_type(kind)] = choice.integers(c.ATTR_KNOB_CHOICE_KNOB_VALUE, c.TYPE_INT64)[0]
+        config.name += f"_k{kind}={value}"
+    return config
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class EngineConfig:
+    """An engine with values for its knobs."""
+
+    cdef OperationGraph graph
+    cdef Descriptor descriptor
+    cdef readonly long long engine
+    cdef readonly dict knobs
+    cdef readonly frozenset notes
+    cdef readonly str name
+
+    def workspace_size(self) -> int | None:
+        """None where cuDNN cannot tell before the build."""
+        return self.resource(c.ATTR_ENGINECFG_WORKSPACE_SIZE, c.TYPE_INT64)
+
+    def shared_memory(self) -> int | None:
+        return self.resource(c.ATTR_ENGINECFG_SHARED_MEMORY_USED, c.TYPE_INT32)
+
+    cdef object resource(self, int attribute, int kind):
+        if self.descriptor is None:
+            return None
+        try:
+            with self.graph.activated():
+                return self.descriptor.integers(attribute, kind)[0]
+        except Error:
+            return None
+
+    def build(self) -> Descriptor:
+        """The backend plan. Some engines compile their kernels here."""
+        cdef Descriptor plan = create(c.BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+        plan.put(c.ATTR_EXECUTION_PLAN_ENGINE_CONFIG, c.TYPE_BACKEND_DESCRIPTOR, self.descriptor)
+        if self.graph.device is not None:
+            plan.put(c.ATTR_EXECUTION_PLAN_HANDLE, c.TYPE_HANDLE, <size_t>self.graph.device.worker().handle)
+        last_reasons()
+        with self.graph.activated():
+            plan.finalize_without_gil("building the plan")
+        return plan
+
+
+def serialize(Descriptor plan not None) -> bytes:
+    """A backend plan as cuDNN writes it, compiled kernels included."""
+    return plan.text(c.ATTR_EXECUTION_PLAN_JSON_REPRESENTATION)

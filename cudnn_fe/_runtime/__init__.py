@@ -1,0 +1,1 @@
+"""Running a built plan: arrays, streams, workspace, launching and replay. It knows nothing of nodes."""

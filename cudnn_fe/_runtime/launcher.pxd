@@ -1,0 +1,32 @@
+from libc.stdint cimport uint64_t
+
+from cudnn_fe._runtime.arrays cimport Reader
+from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._runtime.replay cimport Template
+from cudnn_fe._runtime.slots cimport Slot
+from cudnn_fe._runtime.streams cimport Lane
+
+
+cdef class Launcher:
+    cdef Program program
+    cdef Template template
+    cdef int device
+    cdef bint replays
+    cdef tuple slots  # those that a call fills: the inputs, then the outputs
+    cdef Py_ssize_t* positions  # of each among the program's
+    cdef Py_ssize_t input_count
+    cdef Slot workspace_slot
+    cdef uint64_t* blank_call  # holds the constants' addresses
+    cdef list constants
+    cdef Reader constant_reader
+    cdef Lane last_lane
+    cdef dict lanes, allocators
+    cdef object __weakref__
+
+    cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1
+    cdef Reader library_of(self, tuple arguments)
+    cdef void* choose_stream(self, tuple arguments, object stream) except? NULL
+    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, object workspace)
+    cdef int run(self, tuple arguments, void* stream, object workspace) except -1
+    cdef Lane lane_for(self, void* stream)
+    cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1

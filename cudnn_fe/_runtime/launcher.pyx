@@ -1,0 +1,282 @@
+"""The three calls of a plan: calling it, `execute`, and `bind` with `launch`."""
+
+from cudnn_fe._backend.enums import DataType
+from cudnn_fe._backend.errors import BindingError, InvalidGraphError
+from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on
+from cudnn_fe._runtime.program import WORKSPACE_ALIGNMENT
+
+cimport cython
+from cpython.mem cimport PyMem_Free
+from libc.string cimport memcpy
+
+from cudnn_fe._backend cimport cuda as cu
+from cudnn_fe._backend.device cimport Buffer, enter, leave
+from cudnn_fe._backend.library cimport check_cuda, cuda
+from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of
+from cudnn_fe._runtime.program cimport allocate
+from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
+from cudnn_fe._runtime.streams cimport new_lane, release_finished_captures, run_captured, stream_key
+
+cdef enum:
+    WORDS_ON_STACK = 256
+    MOST_LANES = 64
+
+
+@cython.auto_pickle(False)
+cdef class Launcher:
+    """Runs a program. `slots` parallels the program's, `order` lists those that a call fills, and `constants` maps
+    the rest to their arrays."""
+
+    def _attach(
+        self, Template template not None, tuple slots not None, list order not None, Py_ssize_t input_count,
+        dict constants not None, bint replays,
+    ):
+        cdef Program program = template.program
+        if self.blank_call != NULL or sorted([*order, *constants]) != list(range(program.width - 1)):
+            raise InvalidGraphError("a plan comes from Graph.compile, once")
+        self.blank_call = <uint64_t*>allocate(program.width, 8)
+        self.positions = <Py_ssize_t*>allocate(len(order), sizeof(Py_ssize_t))
+        for index, position in enumerate(order):
+            self.positions[index] = position
+        self.device = program.device.index if program.device is not None else 0
+        self.slots, self.input_count = tuple([<Slot?>slots[position] for position in order]), input_count
+        self.workspace_slot = Slot(
+            "the workspace", (program.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
+        )
+        self.lanes, self.allocators, self.constants, self.replays = {}, {}, [], replays
+        for position, array in constants.items():
+            self.constants.append(keep_constant(self, program, slots[position], array, position))
+        self.template, self.program = template, program
+        release_finished_captures()
+
+    def __dealloc__(self):
+        PyMem_Free(self.blank_call)
+        PyMem_Free(self.positions)
+
+    def __call__(self, *inputs, stream=None, workspace=None):
+        """Run on these inputs, and return the output, or a tuple of them, newly allocated in the inputs' library."""
+        self.check_count(inputs, self.input_count)
+        cdef Reader reader = self.library_of(inputs)
+        if reader is None or reader.library not in ALLOCATING:
+            self.fill(NULL, inputs, NULL, None)
+            raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
+        cdef void* target = self.choose_stream(inputs, stream)
+        allocators = self.allocators.get(reader.library)
+        if allocators is None:
+            self.fill(NULL, inputs, target, None)
+            self.program.require_device()
+            allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
+            self.allocators[reader.library] = allocators
+        if stream is None or target == self.choose_stream(inputs, None):
+            outputs = tuple([make() for make in allocators])
+        else:
+            outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
+        self.run(inputs + outputs, target, workspace)
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def execute(self, *arrays, stream=None, workspace=None) -> None:
+        """Run on the inputs and then the outputs. Every array is checked before anything is launched."""
+        self.check_count(arrays, -1)
+        self.run(arrays, self.choose_stream(arrays, stream), workspace)
+
+    def bind(self, *arrays, stream=None, workspace=None) -> BoundCall:
+        """Check the arguments of `execute` once, and keep them for any number of launches."""
+        cdef BoundCall call = BoundCall.__new__(BoundCall)
+        cdef const void* source
+        cdef Py_ssize_t index
+        cdef Slot slot
+        self.check_count(arrays, -1)
+        call.stream, call.has_workspace = self.choose_stream(arrays, stream), workspace is not None
+        call.words = <uint64_t*>allocate(self.program.width, 8)
+        call.watched = <Watched*>allocate(len(arrays), sizeof(Watched))
+        call.kept = [arrays, stream, workspace, self.fill(call.words, arrays, call.stream, workspace)]
+        for index, slot in enumerate(self.slots):
+            if slot.by_value:
+                word = &call.words[self.positions[index]]
+                call.kept.append(slot.take_scalar(arrays[index], word, &source))
+                if source != NULL:
+                    call.watched[call.watched_count] = Watched(word, source, slot.size)
+                    call.watched_count += 1
+        self.program.require_device()
+        if call.stream != cu.PER_THREAD_STREAM:
+            call.lane = new_lane(self.template, call.stream)
+        self.submit(call.words, call.stream, call.has_workspace, call.lane, False)
+        call.launcher = self
+        return call
+
+    cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
+        if self.program is None:
+            raise InvalidGraphError("a plan comes from Graph.compile")
+        if len(arguments) != (count if count >= 0 else len(self.slots)):
+            labels = [slot.label for slot in (self.slots[:count] if count >= 0 else self.slots)]
+            raise BindingError(f"the call takes {len(labels)} arguments ({'; '.join(labels)}), not {len(arguments)}")
+        return 0
+
+    cdef Reader library_of(self, tuple arguments):
+        """The reader of the first device array that belongs to a library with streams, or else of a constant."""
+        cdef Py_ssize_t index
+        cdef Reader reader
+        for index in range(len(arguments)):
+            if not (<Slot>self.slots[index]).by_value and type(arguments[index]) is not int:
+                reader = reader_of(arguments[index])
+                if reader.has_streams:
+                    return reader
+        return self.constant_reader
+
+    cdef void* choose_stream(self, tuple arguments, object stream) except? NULL:
+        cdef void* current = NULL
+        if stream is not None:
+            return stream_of(stream)
+        cdef Reader reader = self.library_of(arguments)
+        if reader is not None and self.program.device is not None:
+            reader.current_stream(self.device, &current)
+        return NULL if current == cu.LEGACY_STREAM else current
+
+    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, object workspace):
+        """Check a call and write its words, unless that is NULL. Returns what must be kept while they are in use."""
+        cdef Py_ssize_t index
+        cdef uint64_t unused
+        cdef list owners = None
+        if words != NULL:
+            memcpy(words, self.blank_call, self.program.width * 8)
+        for index in range(len(arguments)):
+            word = &words[self.positions[index]] if words != NULL else &unused
+            owner = (<Slot>self.slots[index]).take(arguments[index], word, self.device, stream)
+            if owner is not None:
+                owners = [owner, owners]
+        if workspace is not None and self.program.workspace_size:
+            owners = [take_workspace(self, workspace, &words[self.program.width - 1], stream), owners]
+        return owners
+
+    cdef int run(self, tuple arguments, void* stream, object workspace) except -1:
+        cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
+        cdef uint64_t* words = room
+        if self.program.width > WORDS_ON_STACK:
+            words = <uint64_t*>allocate(self.program.width, 8)
+        try:
+            _owners = self.fill(words, arguments, stream, workspace)
+            return self.submit(words, stream, workspace is not None, None, True)
+        finally:
+            if words != room:
+                PyMem_Free(words)
+
+    cdef Lane lane_for(self, void* stream):
+        cdef Lane lane = self.last_lane
+        if lane is not None and lane.stream == stream and stream != cu.PER_THREAD_STREAM:
+            return lane
+        key = stream_key(stream)
+        lane = self.lanes.get(key)
+        if lane is None:
+            if len(self.lanes) >= MOST_LANES:
+                del self.lanes[next(iter(self.lanes))]
+            lane = self.lanes.setdefault(key, new_lane(self.template, stream))
+        self.last_lane = lane
+        return lane
+
+    cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1:
+        """Enqueue a checked call or, without `launch`, do all that can be done ahead of that."""
+        cdef Program program = self.program
+        cdef bint needs_workspace = program.workspace_size and not has_workspace
+        cdef Instance instance = None
+        cdef Buffer buffer
+        cdef int capturing
+        if self.template.path == UNPROVEN:
+            self.template.prove()
+        release_finished_captures()
+        cdef bint pushed = enter(program.device.context)
+        try:
+            check_cuda(cuda.cuStreamIsCapturing(stream, &capturing), "using the stream")
+            if capturing != cu.STREAM_CAPTURE_STATUS_NONE:
+                return run_captured(program, words, stream, needs_workspace, self) if launch else 0
+            if lane is None:
+                lane = self.lane_for(stream)
+            if needs_workspace:
+                buffer = lane.workspace.reserve(program.workspace_size)
+                words[program.width - 1] = buffer.address
+            if self.replays and self.template.path != DIRECT:
+                instance = lane.instance_for(words)
+            if not launch:
+                return 0
+            if instance is None:
+                return program.run(words, stream)
+            return check_cuda(cuda.cuGraphLaunch(instance.executable, stream), "launching the plan")
+        finally:
+            leave(pushed)
+
+
+cdef object take_workspace(Launcher launcher, object workspace, uint64_t* word, void* stream):
+    cdef Slot slot = launcher.workspace_slot
+    cdef View view
+    if type(workspace) is int:
+        return slot.take(workspace, word, launcher.device, stream)
+    owner = slot.view(workspace, &view, stream)
+    if dense_bytes(&view) < slot.size:
+        held = "has gaps" if dense_bytes(&view) < 0 else f"has {dense_bytes(&view)}"
+        slot.refuse(f"the plan needs {slot.size} dense bytes, but the array {held}")
+    slot.check_place(&view, launcher.device)
+    word[0] = view.address
+    return owner
+
+
+cdef object keep_constant(Launcher launcher, Program program, Slot slot, object array, Py_ssize_t position):
+    """Bind a constant for good. One in host memory is copied to the device."""
+    cdef uint64_t* word = &launcher.blank_call[position]
+    cdef View view
+    if slot.by_value:
+        return slot.take(array, word, launcher.device, NULL)
+    owner = slot.view(array, &view, NULL)
+    slot.check_layout(&view)
+    if program.device is None:
+        return array
+    if on_host(&view):
+        buffer = Buffer(program.device, slot.size, (<char*>view.address)[:host_bytes(slot, &view)])
+        word[0] = buffer.address
+        return buffer
+    slot.check_place(&view, launcher.device)
+    if reader_of(array).has_streams:
+        launcher.constant_reader = reader_of(array)
+    word[0] = view.address
+    return array, owner
+
+
+cdef Py_ssize_t host_bytes(Slot slot, View* view) except -1:
+    if not slot.ragged:
+        return slot.size
+    if dense_bytes(view) < 0:
+        slot.refuse("a ragged constant in host memory must have no gaps")
+    return min(slot.size, dense_bytes(view))
+
+
+cdef struct Watched:  # a by-value argument that lives in a host array
+    uint64_t* word
+    const void* source
+    size_t size
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class BoundCall:
+    """A plan with its arrays, stream and workspace, all checked and kept alive. `Plan.bind` makes one."""
+
+    cdef Launcher launcher
+    cdef Lane lane
+    cdef uint64_t* words
+    cdef void* stream
+    cdef bint has_workspace
+    cdef Watched* watched
+    cdef Py_ssize_t watched_count
+    cdef list kept
+    cdef object __weakref__
+
+    def __dealloc__(self):
+        PyMem_Free(self.words)
+        PyMem_Free(self.watched)
+
+    def launch(self) -> None:
+        """Enqueue the call. By-value arguments that were bound as host arrays are read again."""
+        cdef Py_ssize_t index
+        if self.launcher is None:
+            raise InvalidGraphError("a bound call comes from Plan.bind")
+        for index in range(self.watched_count):
+            memcpy(self.watched[index].word, self.watched[index].source, self.watched[index].size)
+        self.launcher.submit(self.words, self.stream, self.has_workspace, self.lane, True)

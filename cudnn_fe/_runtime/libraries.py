@@ -1,0 +1,55 @@
+"""Allocates outputs in the caller's array library, which the caller has imported already."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+ALLOCATING = ("torch", "cupy")
+
+
+def allocator(
+    library: str, device: int, dim: tuple[int, ...], stride: tuple[int, ...], dtype_name: str, size: int
+) -> Callable[[], Any]:
+    """A function that makes an uninitialised array of `size` bytes, on the library's current stream."""
+    module = sys.modules[library]
+    if library == "torch":
+        empty, dtype, where = module.empty_strided, getattr(module, dtype_name), module.device("cuda", device)
+        return lambda: empty(dim, stride, dtype=dtype, device=where)
+
+    import ml_dtypes
+
+    dtype = module.dtype(getattr(ml_dtypes, dtype_name, dtype_name))
+    strides = tuple(step * dtype.itemsize for step in stride)
+    cuda, ndarray = module.cuda, module.ndarray
+
+    def allocate() -> Any:
+        if cuda.runtime.getDevice() == device:
+            return ndarray(dim, dtype, cuda.alloc(size), strides)
+        with cuda.Device(device):
+            return allocate()
+
+    return allocate
+
+
+def allocate_on(library: str, device: int, stream: int, allocators: list[Callable[[], Any]]) -> list[Any]:
+    """Memory pools reuse a block in the order of the stream that it was allocated on, so that must be ours."""
+    cuda = sys.modules[library].cuda
+    if library == "torch":
+        with cuda.stream(cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)):
+            return [allocate() for allocate in allocators]
+    wrap = getattr(cuda.Stream, "from_external", None)
+    with cuda.Device(device), wrap(_Handle(stream)) if wrap else cuda.ExternalStream(stream):
+        return [allocate() for allocate in allocators]
+
+
+class _Handle:
+    def __init__(self, stream: int) -> None:
+        self.stream = stream
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.stream

@@ -1,0 +1,22 @@
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from cudnn_fe._runtime.arrays cimport MAX_RANK, View
+
+
+cdef class Slot:
+    cdef readonly str label
+    cdef readonly tuple dim, stride
+    cdef readonly object data_type
+    cdef readonly int64_t size, alignment
+    cdef readonly bint by_value, written, ragged, packed
+    cdef uint32_t element
+    cdef int rank
+    cdef int64_t dims[MAX_RANK]
+    cdef int64_t strides[MAX_RANK]
+
+    cdef object take(self, object argument, uint64_t* word, int device, void* stream)
+    cdef object view(self, object argument, View* view, void* stream)
+    cdef int check_place(self, View* view, int device) except -1
+    cdef int check_layout(self, View* view) except -1
+    cdef object take_scalar(self, object argument, uint64_t* word, const void** source)
+    cdef int refuse(self, str problem) except -1

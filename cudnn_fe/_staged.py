@@ -1,0 +1,202 @@
+"""The second layer of `Graph`: the lifecycle, one stage at a time."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+from cudnn_fe._backend.enums import BehaviorNote, HeurMode, NumericalNote
+from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError
+from cudnn_fe._declaring import DeclaredGraph
+from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._plans.filters import list_of, natural
+from cudnn_fe._plans.plan import Plan, make_plan
+from cudnn_fe._plans.planner import Planner
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+    from typing import Any
+
+    from typing_extensions import Self
+
+    from cudnn_fe._backend.enums import KnobType
+    from cudnn_fe._plans.engines import Knob
+
+DEFAULT_HEURISTICS = (HeurMode.A, HeurMode.FALLBACK)
+
+
+class BuildPlanPolicy(Enum):
+    """Whether `build_plans` stops at the first plan that builds."""
+
+    HEURISTICS_CHOICE = 0
+    ALL = 1
+
+
+class StagedGraph(DeclaredGraph):
+    _planner: Planner | None = None
+    _chosen: int | None = None
+    _plans: dict[int, Plan]
+
+    def build_operation_graph(self) -> None:
+        """Validate the graph and lower it to cuDNN. From here on it cannot change."""
+        if self._planner is None:
+            self.validate()
+            self._planner = Planner(self, self._structure()[1], self._where(), self._sm_count)
+            self._plans = {}
+            self._freeze()
+
+    def create_execution_plans(self, modes: Iterable[HeurMode] = DEFAULT_HEURISTICS) -> None:
+        """List the engine configurations that these heuristics suggest, without repeats. Nothing is compiled."""
+        self._lowered().add_heuristics(list_of(modes, (HeurMode,), "modes"))
+
+    def create_execution_plan(self, engine: int, knobs: Mapping[KnobType | int, int] | None = None) -> int:
+        """Add a configuration of your choice to the list, and return its index."""
+        return self._lowered().add_engine(engine, {} if knobs is None else knobs)
+
+    def check_support(self) -> None:
+        """Raise NotSupportedError unless a listed configuration passes the filters. It may still fail to build."""
+        self._listed().check_support()
+
+    def build_plans(self, policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE) -> None:
+        """Build configurations in order. The first that builds becomes the plan that `execute` runs."""
+        if not isinstance(policy, BuildPlanPolicy):
+            raise ArgumentTypeError(f"policy must be a BuildPlanPolicy, not {policy!r:.60}")
+        self._chosen = self._listed().build_best(every=policy is BuildPlanPolicy.ALL)
+
+    def build_plan_at_index(self, index: int) -> None:
+        """Build one configuration, which becomes the plan that `execute` runs."""
+        self._listed().build(index)
+        self._chosen = index
+
+    def build(self, modes: Iterable[HeurMode] = DEFAULT_HEURISTICS) -> None:
+        """All the stages up to `build_plans`."""
+        self.build_operation_graph()
+        self.create_execution_plans(modes)
+        self.build_plans()
+
+    def execute(self, arrays: Mapping[Any, Any], workspace: Any = None, *, stream: Any = None) -> None:
+        """Run the chosen plan on a mapping from tensors, or their uids, to arrays."""
+        self.execute_plan_at_index(arrays, workspace, self._chosen_index(), stream=stream)
+
+    def execute_plan_at_index(
+        self, arrays: Mapping[Any, Any], workspace: Any, index: int, *, stream: Any = None
+    ) -> None:
+        plan = self._plan_at(index)
+        if not hasattr(arrays, "items"):
+            raise BindingError(f"execute takes a mapping from tensors to arrays, not {type(arrays).__name__}")
+        plan.execute(*self._in_order(arrays, plan), stream=stream, workspace=workspace)
+
+    def get_workspace_size(self) -> int:
+        return self.get_workspace_size_plan_at_index(self._chosen_index())
+
+    def get_workspace_size_plan_at_index(self, index: int) -> int:
+        return self._listed().built(index).program.workspace_size
+
+    def get_execution_plan_count(self) -> int:
+        """The number of listed configurations, built or not. This makes the heuristics give every answer."""
+        return 0 if self._planner is None else self._planner.count()
+
+    def get_plan_name(self) -> str:
+        return self.get_plan_name_at_index(self._chosen_index())
+
+    def get_plan_name_at_index(self, index: int) -> str:
+        return self._listed().config(index).name
+
+    def get_engine_and_knobs_at_index(self, index: int) -> tuple[int, dict[KnobType | int, int]]:
+        config = self._listed().config(index)
+        return config.engine, dict(config.knobs)
+
+    def get_behavior_notes(self) -> list[BehaviorNote]:
+        return self.get_behavior_notes_for_plan_at_index(self._chosen_index())
+
+    def get_behavior_notes_for_plan_at_index(self, index: int) -> list[BehaviorNote]:
+        return [note for note in BehaviorNote if note in self._listed().config(index).notes]
+
+    def get_numerical_notes_for_plan_at_index(self, index: int) -> list[NumericalNote]:
+        return [note for note in NumericalNote if note in self._listed().config(index).notes]
+
+    def get_engine_count(self) -> int:
+        return self._lowered().operations.engine_count()
+
+    def get_knobs_for_engine(self, engine: int) -> list[Knob]:
+        planner = self._lowered()
+        return planner.operations.knobs(planner.check_engine(engine))
+
+    def select_numeric_notes(self, notes: Iterable[NumericalNote]) -> Self:
+        """Keep only engines that have all of these notes."""
+        self._lowered().filters.required_notes.update(list_of(notes, (NumericalNote,), "notes"))
+        return self
+
+    def select_behavior_notes(self, notes: Iterable[BehaviorNote]) -> Self:
+        self._lowered().filters.required_notes.update(list_of(notes, (BehaviorNote,), "notes"))
+        return self
+
+    def deselect_numeric_notes(self, notes: Iterable[NumericalNote]) -> Self:
+        """Drop engines that have any of these notes."""
+        self._lowered().filters.barred_notes.update(list_of(notes, (NumericalNote,), "notes"))
+        return self
+
+    def deselect_behavior_notes(self, notes: Iterable[BehaviorNote]) -> Self:
+        self._lowered().filters.barred_notes.update(list_of(notes, (BehaviorNote,), "notes"))
+        return self
+
+    def deselect_engines(self, names: Iterable[str]) -> Self:
+        """Drop the engines named, such as "eng4", and configurations whose name contains any other text given."""
+        self._lowered().filters.barred_names.update(list_of(names, (str,), "names"))
+        return self
+
+    def deselect_workspace_greater_than(self, size: int) -> Self:
+        self._lowered().filters.max_workspace = natural(size, "the workspace limit")
+        return self
+
+    def deselect_shared_mem_greater_than(self, size: int) -> Self:
+        self._lowered().filters.max_shared_memory = natural(size, "the shared memory limit")
+        return self
+
+    def _lowered(self) -> Planner:
+        if self._planner is None:
+            raise InvalidGraphError("call build_operation_graph first")
+        return self._planner
+
+    def _listed(self) -> Planner:
+        if self._lowered().is_empty:
+            raise InvalidGraphError("call create_execution_plans first")
+        return self._lowered()
+
+    def _chosen_index(self) -> int:
+        if self._chosen is None:
+            raise InvalidGraphError("call build_plans first")
+        return self._chosen
+
+    def _sides(self, arguments: list[Tensor_attributes]) -> tuple[list[Tensor_attributes], list[Tensor_attributes]]:
+        """The inputs that a call must give, in the order of their declaration, and the outputs."""
+        written, needed = self._written(), set(arguments)
+        inputs = [tensor for tensor in self._declared if tensor in needed and tensor not in written]
+        return [tensor for tensor in inputs if tensor._array is None], [x for x in arguments if x in written]
+
+    def _plan_at(self, index: int) -> Plan:
+        planner = self._listed()
+        template = planner.built(index)
+        if index not in self._plans:
+            arguments = self._structure()[1]
+            self._plans[index] = make_plan(template, planner.config(index), arguments, *self._sides(arguments), None)
+        return self._plans[index]
+
+    def _in_order(self, arrays: Mapping[Any, Any], plan: Plan) -> list[Any]:
+        by_uid = {}
+        for key, array in arrays.items():
+            if isinstance(key, Tensor_attributes) and not self._owns(key):
+                raise BindingError(f"{key!r} belongs to another graph")
+            if not isinstance(key, Tensor_attributes) and not hasattr(key, "__index__"):
+                raise BindingError(f"the keys of the mapping are tensors or uids, not {key!r:.60}")
+            if not isinstance(key, Tensor_attributes) or key.has_uid():
+                by_uid[key.get_uid() if isinstance(key, Tensor_attributes) else key] = array
+        tensors = plan.inputs + plan.outputs
+        for tensor in tensors:
+            if tensor.get_uid() not in by_uid:
+                raise BindingError(f"the mapping has no array for {tensor!r}")
+        if len(by_uid) > len(tensors):
+            for tensor in self._used:
+                if tensor.get_uid() in by_uid and tensor not in tensors:
+                    raise BindingError(f"{tensor!r} is virtual or a constant, so it takes no array")
+        return [by_uid[tensor.get_uid()] for tensor in tensors]

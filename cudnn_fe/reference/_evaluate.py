@@ -1,0 +1,124 @@
+"""Walks a graph, computing each node in double precision and rounding each result to its tensor's type."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from cudnn_fe._backend.errors import ArgumentTypeError, BindingError
+from cudnn_fe._graph.builder import Builder
+from cudnn_fe._graph.layout import span
+from cudnn_fe._graph.lowering import Target, expansion
+from cudnn_fe._graph.node import Node
+from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe.reference._types import Array, numpy_type, round_to, widen
+
+Meaning = Callable[..., Array | dict[str, Array]]
+_M = TypeVar("_M", bound=Meaning)
+
+MEANINGS: dict[str, Meaning] = {}
+_TARGET = Target(sm=90, cudnn_version=91900)  # expansions differ in form between targets, never in meaning
+
+
+def meaning(*tags: str) -> Callable[[_M], _M]:
+    """Register what operations compute.
+
+    The function gets the validated attributes, and each input that is present under its port's name in lower case.
+    It returns the first output, or a dict of outputs by port.
+    """
+
+    def register(function: _M) -> _M:
+        MEANINGS.update(dict.fromkeys(tags, function))
+        return function
+
+    return register
+
+
+def evaluate(graph: Builder, arrays: Mapping[Tensor_attributes, Any] | None = None) -> dict[Tensor_attributes, Array]:
+    """The value of every tensor that the graph's operations produce, given arrays for its inputs.
+
+    Arrays have the tensors' dims, in any layout, and are rounded to the tensors' types. Constants need no entry.
+    """
+    if not isinstance(graph, Builder) or not isinstance(arrays, Mapping | None):
+        raise ArgumentTypeError("evaluate takes a graph, and a mapping from its tensors to arrays")
+    graph._resolve()
+    written = graph._written()
+    for tensor in arrays or ():
+        if not isinstance(tensor, Tensor_attributes) or not graph._owns(tensor):
+            raise BindingError(f"{tensor!r} is not a tensor of this graph")
+        if tensor in written:
+            raise BindingError(f"{tensor!r} is a result of the graph, so it takes no array")
+    evaluation = Evaluation(arrays or {})
+    with np.errstate(all="ignore"):
+        evaluation.run(graph)
+    return {tensor: evaluation.value(tensor) for tensor in graph._used if tensor in written}
+
+
+class Evaluation:
+    def __init__(self, given: Mapping[Tensor_attributes, Any], meanings: Mapping[str, Meaning] = MEANINGS) -> None:
+        self.given, self.meanings = given, meanings
+        self.values: dict[Tensor_attributes, Array] = {}
+
+    def run(self, graph: Builder) -> None:
+        for node in graph._nodes:
+            if node.operation.tag in self.meanings:
+                self.compute(node)
+            else:
+                self.run(expansion(node, _TARGET))
+
+    def compute(self, node: Node) -> None:
+        inputs: dict[str, Array | list[Array]] = {}
+        for port in node.operation.inputs:
+            if values := [widen(self.value(tensor), tensor.get_data_type()) for tensor in node.tensors(port)]:
+                inputs[port.name.lower()] = values if port.many else values[0]
+        results = self.meanings[node.operation.tag](node.attributes, **inputs)
+        if not isinstance(results, dict):
+            results = {node.operation.outputs[0].name: results}
+        for output in node.operation.outputs:
+            for tensor in node.tensors(output):
+                result = np.broadcast_to(results[output.name], tensor.dim)
+                self.values[tensor] = round_to(result, tensor.get_data_type())
+
+    def value(self, tensor: Tensor_attributes) -> Array:
+        if tensor not in self.values:
+            self.values[tensor] = self._view(tensor, tensor._base) if tensor._base else self._input(tensor)
+        return self.values[tensor]
+
+    def _input(self, tensor: Tensor_attributes) -> Array:
+        data_type = tensor.get_data_type()
+        if tensor._contents is not None:
+            return np.frombuffer(tensor._contents, numpy_type(data_type)).reshape(tensor.dim)
+        given = self.given.get(tensor, tensor.get_pass_by_value() if tensor._array is None else tensor._array)
+        if given is None:
+            raise BindingError(f"there is no array for {tensor!r}")
+        try:
+            values = _on_host(given)
+            if values.dtype != numpy_type(data_type):
+                values = round_to(values if values.dtype.kind in "iub" else values.astype(np.float64), data_type)
+        except (TypeError, ValueError) as error:
+            raise BindingError(f"the array for {tensor!r} does not hold numbers: {error}") from None
+        if values.shape != tensor.dim and not values.size == tensor.get_volume() == 1:
+            raise BindingError(f"the array for {tensor!r} has shape {values.shape}, not {tensor.dim}")
+        return values.reshape(tensor.dim)
+
+    def _view(self, tensor: Tensor_attributes, base: Tensor_attributes) -> Array:
+        """Lay the base out in memory as its strides say, and read that with the view's."""
+        values = self.value(base)
+        first = tensor._byte_offset // values.itemsize
+        memory = np.zeros(max(span(base.dim, base.stride), first + span(tensor.dim, tensor.stride)), values.dtype)
+        memory[_offsets(base)] = values
+        return np.asarray(memory[first + _offsets(tensor)])
+
+
+def _offsets(tensor: Tensor_attributes) -> Array:
+    indices = np.indices(tensor.dim, sparse=True)
+    return np.asarray(sum(index * step for index, step in zip(indices, tensor.stride, strict=True)))
+
+
+def _on_host(array: Any) -> Array:
+    if hasattr(array, "detach"):  # PyTorch, whose narrow types NumPy lacks
+        array = array.detach().cpu()
+        return np.asarray(array.double() if array.is_floating_point() else array)
+    return np.asarray(array.get() if hasattr(array, "__cuda_array_interface__") and hasattr(array, "get") else array)

@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cudnn_fe.reference._evaluate import meaning
+from cudnn_fe.reference._types import Array
+
+
+@meaning("MATMUL")
+def matmul(
+    attributes: Any,
+    a: Array,
+    b: Array,
+    m_override: Array | None = None,
+    n_override: Array | None = None,
+    k_override: Array | None = None,
+) -> Array:
+    """Beyond an overridden M or N, the result is the padding value."""
+    if a.ndim == 4 and a.shape[1] > b.shape[1] > 1:
+        b = np.repeat(b, a.shape[1] // b.shape[1], axis=1)
+    if k_override is not None:
+        depth = np.arange(a.shape[-1])
+        a, b = np.where(depth < k_override, a, 0), np.where(depth[:, None] < k_override, b, 0)
+    c = np.asarray(a.astype(np.float64) @ b.astype(np.float64))
+    if m_override is not None:
+        c = np.where(np.arange(c.shape[-2])[:, None] < m_override, c, attributes.padding_value)
+    if n_override is not None:
+        c = np.where(np.arange(c.shape[-1]) < n_override, c, attributes.padding_value)
+    return c

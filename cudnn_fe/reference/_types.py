@@ -1,0 +1,55 @@
+"""cuDNN's data types as NumPy's, and rounding to them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from cudnn_fe._backend.data_types import ARRAY_NAMES
+from cudnn_fe._backend.enums import DataType
+
+Array = NDArray[Any]
+
+# The reference holds one value to an element even where the GPU packs several.
+_NAMES = ARRAY_NAMES | {
+    DataType.BOOLEAN: "bool",
+    DataType.FP4_E2M1: "float4_e2m1fn",
+    DataType.INT4: "int4",
+    DataType.INT8x4: "int8",
+    DataType.UINT8x4: "uint8",
+    DataType.INT8x32: "int8",
+    DataType.FAST_FLOAT_FOR_FP8: "float32",
+}
+
+
+def numpy_type(data_type: DataType) -> np.dtype[Any]:
+    name = _NAMES[data_type]
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
+def is_integer(data_type: DataType) -> bool:
+    return "int" in _NAMES[data_type]
+
+
+def widen(values: Array, data_type: DataType) -> Array:
+    """The values in the type that the reference computes in."""
+    return values.astype(np.int64 if is_integer(data_type) or data_type is DataType.BOOLEAN else np.float64)
+
+
+def round_to(values: Array, data_type: DataType) -> Array:
+    """Round to nearest. As on the GPU, integers and floats of 8 bits or fewer saturate."""
+    dtype = numpy_type(data_type)
+    if data_type is DataType.BOOLEAN:
+        return np.asarray(values != 0)
+    if is_integer(data_type):
+        limits = ml_dtypes.iinfo(dtype)
+        if values.dtype.kind == "f":
+            values = np.rint(np.nan_to_num(values, nan=0.0))
+        return np.clip(values, limits.min, limits.max).astype(np.int64).astype(dtype)
+    if dtype.itemsize == 1:
+        largest = float(ml_dtypes.finfo(dtype).max)
+        values = np.clip(values, -largest, largest)
+    return values.astype(np.float64).astype(dtype)

@@ -1,0 +1,105 @@
+/* The part of the CUDA driver ABI that cudnn_fe uses. A constant's name is CUDA's without "CU_" or "CUDA_".
+ * tests/test_abi.py checks every value, layout and signature against NVIDIA's headers. */
+#pragma once
+
+#include "symbols.h"
+
+typedef struct { /* CUDA_KERNEL_NODE_PARAMS_v2 */
+    void *func;
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void **kernelParams, **extra;
+    void *kern, *ctx;
+} KernelParams;
+
+typedef struct { /* CUDA_MEMSET_NODE_PARAMS */
+    uint64_t dst;
+    size_t pitch;
+    unsigned value, elementSize;
+    size_t width, height;
+} MemsetParams;
+
+typedef struct { /* CUgraphExecUpdateResultInfo */
+    int result;
+    void *errorNode, *errorFromNode;
+} UpdateResult;
+
+typedef struct { /* CUlaunchAttributeValue */
+    uint64_t pad[8];
+} LaunchAttribute;
+
+enum {
+    SUCCESS = 0,
+    ERROR_INVALID_VALUE = 1,
+    ERROR_OUT_OF_MEMORY = 2,
+    STREAM_NON_BLOCKING = 1,
+    EVENT_DISABLE_TIMING = 2,
+    STREAM_CAPTURE_MODE_RELAXED = 2,
+    STREAM_CAPTURE_STATUS_NONE = 0,
+    GRAPH_NODE_TYPE_KERNEL = 0,
+    GRAPH_NODE_TYPE_MEMSET = 2,
+    GRAPH_NODE_TYPE_EMPTY = 5,
+    GRAPH_USER_OBJECT_MOVE = 1,
+    USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
+    LAUNCH_PARAM_END_AS_INT = 0,
+    LAUNCH_PARAM_BUFFER_POINTER_AS_INT = 1,
+    LAUNCH_PARAM_BUFFER_SIZE_AS_INT = 2,
+    LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW = 1,
+    LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN = 10,
+    POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
+    DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
+};
+
+/* CUDA defines these as pointers. */
+#define LEGACY_STREAM ((void *)1)
+#define PER_THREAD_STREAM ((void *)2)
+
+#define CUDA_FUNCTIONS(F) \
+    F(int, cuInit, (unsigned)) \
+    F(int, cuDriverGetVersion, (int *)) \
+    F(int, cuGetErrorName, (int, const char **)) \
+    F(int, cuDeviceGetCount, (int *)) \
+    F(int, cuDeviceGet, (int *, int)) \
+    F(int, cuDeviceGetName, (char *, int, int)) \
+    F(int, cuDeviceGetAttribute, (int *, int, int)) \
+    F(int, cuDevicePrimaryCtxRetain, (void **, int)) \
+    F(int, cuCtxGetCurrent, (void **)) \
+    F(int, cuCtxGetDevice, (int *)) \
+    F(int, cuCtxPushCurrent_v2, (void *)) \
+    F(int, cuCtxPopCurrent_v2, (void **)) \
+    F(int, cuMemAlloc_v2, (uint64_t *, size_t)) \
+    F(int, cuMemFree_v2, (uint64_t)) \
+    F(int, cuMemAllocAsync, (uint64_t *, size_t, void *)) \
+    F(int, cuMemFreeAsync, (uint64_t, void *)) \
+    F(int, cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, void *)) \
+    F(int, cuPointerGetAttribute, (void *, int, uint64_t)) \
+    F(int, cuEventCreate, (void **, unsigned)) \
+    F(int, cuEventRecord, (void *, void *)) \
+    F(int, cuEventDestroy_v2, (void *)) \
+    F(int, cuStreamCreate, (void **, unsigned)) \
+    F(int, cuStreamSynchronize, (void *)) \
+    F(int, cuStreamWaitEvent, (void *, void *, unsigned)) \
+    F(int, cuStreamIsCapturing, (void *, int *)) \
+    F(int, cuStreamBeginCapture_v2, (void *, int)) \
+    F(int, cuStreamEndCapture, (void *, void **)) \
+    F(int, cuStreamGetCaptureInfo_v2, (void *, int *, uint64_t *, void **, void ***, size_t *)) \
+    F(int, cuThreadExchangeStreamCaptureMode, (int *)) \
+    F(int, cuFuncGetParamInfo, (void *, size_t, size_t *, size_t *)) \
+    F(int, cuGraphGetNodes, (void *, void **, size_t *)) \
+    F(int, cuGraphGetEdges_v2, (void *, void **, void **, void *, size_t *)) \
+    F(int, cuGraphNodeGetType, (void *, int *)) \
+    F(int, cuGraphKernelNodeGetParams_v2, (void *, KernelParams *)) \
+    F(int, cuGraphKernelNodeGetAttribute, (void *, int, LaunchAttribute *)) \
+    F(int, cuGraphMemsetNodeGetParams, (void *, MemsetParams *)) \
+    F(int, cuGraphInstantiateWithFlags, (void **, void *, uint64_t)) \
+    F(int, cuGraphExecKernelNodeSetParams_v2, (void *, void *, const KernelParams *)) \
+    F(int, cuGraphExecMemsetNodeSetParams, (void *, void *, const MemsetParams *, void *)) \
+    F(int, cuGraphExecUpdate_v2, (void *, void *, UpdateResult *)) \
+    F(int, cuGraphLaunch, (void *, void *)) \
+    F(int, cuGraphExecDestroy, (void *)) \
+    F(int, cuGraphDestroy, (void *)) \
+    F(int, cuUserObjectCreate, (void **, void *, void (*)(void *), unsigned, unsigned)) \
+    F(int, cuGraphRetainUserObject, (void *, void *, unsigned, unsigned))
+
+typedef struct { CUDA_FUNCTIONS(FUNCTION_POINTER) } CudaApi;
+#define CUDA_SYMBOLS (CUDA_FUNCTIONS(FUNCTION_NAME))

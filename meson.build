@@ -1,0 +1,43 @@
+project(
+  'cudnn_fe', 'c', 'cython',
+  version: '0.1.0',
+  meson_version: '>=1.3',
+  default_options: ['c_std=c11', 'optimization=2', 'debug=false'],
+)
+
+py = import('python').find_installation(pure: false)
+
+extensions = {
+  '_backend': ['descriptor', 'device', 'enums', 'library'],
+  '_graph': ['attributes', 'builder', 'key', 'lowering', 'node', 'registry', 'tensor'],
+  '_ops': ['convolution', 'matmul', 'norm', 'pointwise', 'reduction'],
+  '_ops/attention': ['primitives'],
+  '_plans': ['engines'],
+  '_runtime': ['arrays', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams'],
+}
+
+# Bounds stay checked, since no misuse from Python may crash the interpreter.
+directives = ['language_level=3', 'binding=True', 'annotation_typing=False']
+if get_option('debug')
+  directives += ['nonecheck=True', 'overflowcheck=True']
+endif
+
+dl = meson.get_compiler('c').find_library('dl', required: false)
+sources = []
+foreach package, modules : extensions
+  foreach module : modules
+    sources += package / module + '.pyx'
+    py.extension_module(
+      module,
+      'cudnn_fe' / package / module + '.pyx',
+      cython_args: ['-X', ','.join(directives), '-I', meson.project_source_root()],
+      c_args: ['-D_GNU_SOURCE'],
+      include_directories: 'include',
+      dependencies: dl,
+      install: true,
+      subdir: 'cudnn_fe' / package,
+    )
+  endforeach
+endforeach
+
+install_subdir('cudnn_fe', install_dir: py.get_install_dir(), exclude_files: sources)

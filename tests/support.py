@@ -1,0 +1,143 @@
+"""Runs a graph on whatever this machine has, and holds it to the NumPy reference."""
+
+import functools
+import json
+
+import numpy as np
+
+import cudnn_fe as fe
+from cudnn_fe._backend.device import device_count
+from cudnn_fe._graph.layout import channels_last, row_major, span
+from cudnn_fe._plans.engines import serialize
+from cudnn_fe.reference._types import is_integer, numpy_type, round_to
+
+__all__ = ["channels_last", "row_major"]
+
+FLOAT, HALF, BFLOAT16, INT32 = fe.DataType.FLOAT, fe.DataType.HALF, fe.DataType.BFLOAT16, fe.DataType.INT32
+POISON = 0xFF  # a NaN in every floating type
+# Relative to an output's largest value. FLOAT products may use TF32, which has HALF's precision.
+TOLERANCES = {"DOUBLE": 1e-12, "FLOAT": 2e-3, "HALF": 3e-3, "BFLOAT16": 1.6e-2, "FP8_E4M3": 0.13, "FP8_E5M2": 0.26}
+
+
+@functools.cache
+def has_gpu():
+    try:
+        return device_count() > 0
+    except fe.BackendError:
+        return False
+
+
+@functools.cache
+def profile(sm=90):
+    """The H100's profile, or it with the capability and shared memory of another generation."""
+    properties = json.loads(fe.DeviceProfile.named("h100").to_json())
+    changes = {
+        80: {"multiProcessorCount": 108, "maxSharedMemoryPerBlockOptin": 166912},
+        100: {"multiProcessorCount": 148},
+    }
+    return fe.DeviceProfile.from_json(json.dumps(properties | changes.get(sm, {}) | {"deviceVer": sm * 10}))
+
+
+def column_major(dim):
+    """Row-major, but with the last two axes swapped."""
+    stride = row_major((*dim[:-2], dim[-1], dim[-2]))
+    return (*stride[:-2], stride[-1], stride[-2])
+
+
+def nhwc(g, dim, data_type=None, **options):
+    return g.tensor(dim, channels_last(tuple(dim)), data_type, **options)
+
+
+def random_values(tensor, rng, low=None, high=None):
+    """Values of the tensor's type: standard normal, or uniform in a range."""
+    data_type = tensor.get_data_type()
+    if data_type is fe.DataType.BOOLEAN:
+        return rng.random(tensor.dim) < 0.5
+    if low is None and is_integer(data_type):
+        low, high = -4, 4
+    values = rng.standard_normal(tensor.dim) if low is None else rng.uniform(low, high, tensor.dim)
+    return round_to(values, data_type)
+
+
+def random_inputs(tensors, given=(), seed=0):
+    """Values for each tensor. `given` has arrays, numbers or (low, high) ranges for some."""
+    rng, given, values = np.random.default_rng(seed), dict(given), {}
+    for tensor in tensors:
+        wanted = given.get(tensor, (None, None))
+        values[tensor] = random_values(tensor, rng, *wanted) if isinstance(wanted, tuple) else wanted
+    return values
+
+
+def _strided(memory, tensor):
+    return np.lib.stride_tricks.as_strided(memory, tensor.dim, [step * memory.itemsize for step in tensor.stride])
+
+
+def _bits(tensor):
+    return {"BOOLEAN": 1, "INT4": 4, "FP4_E2M1": 4}.get(tensor.get_data_type().name)
+
+
+def to_gpu(tensor, values=None):
+    """A CuPy array laid out as the tensor is. Whatever `values` does not cover is poisoned."""
+    import cupy
+
+    dtype = numpy_type(tensor.get_data_type())
+    memory = np.full(span(tensor.dim, tensor.stride) * dtype.itemsize, POISON, np.uint8).view(dtype)
+    if values is not None:
+        _strided(memory, tensor)[...] = values
+    if bits := _bits(tensor):
+        unpacked = np.unpackbits(memory.view(np.uint8)[:, None], axis=1, count=bits, bitorder="little")
+        return cupy.asarray(np.packbits(unpacked.ravel(), bitorder="little"))
+    data = cupy.asarray(memory.view(np.uint8)).data
+    return cupy.ndarray(tensor.dim, dtype, data, tuple(step * dtype.itemsize for step in tensor.stride))
+
+
+def from_gpu(tensor, array):
+    import cupy
+
+    dtype, count = numpy_type(tensor.get_data_type()), span(tensor.dim, tensor.stride)
+    if bits := _bits(tensor):
+        unpacked = np.unpackbits(array.get(), count=count * bits, bitorder="little").reshape(count, bits)
+        memory = np.packbits(unpacked, axis=1, bitorder="little").ravel()
+    else:
+        memory = cupy.ndarray((count * dtype.itemsize,), np.uint8, array.data).get()
+    return _strided(memory.view(dtype), tensor)
+
+
+def assert_close(actual, expected, data_type, tolerance=None, what=""):
+    actual, expected = np.asarray(actual).astype(np.float64), np.asarray(expected).astype(np.float64)
+    tolerance = TOLERANCES.get(data_type.name, 0) if tolerance is None else tolerance
+    finite = np.abs(expected[np.isfinite(expected)])
+    assert finite.size, f"{what}: the expected values are all infinite or NaN"
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * finite.max(), err_msg=what)
+
+
+def run(plan, values):
+    """The plan's outputs on the host, computed into poisoned memory."""
+    inputs = [values[tensor] if tensor.is_pass_by_value else to_gpu(tensor, values[tensor]) for tensor in plan.inputs]
+    outputs = [to_gpu(tensor) for tensor in plan.outputs]
+    plan.execute(*inputs, *outputs)
+    return {tensor: from_gpu(tensor, array) for tensor, array in zip(plan.outputs, outputs, strict=True)}
+
+
+def verify(g, outputs, given=(), tolerance=None, **options):
+    """Compile the graph, which must be supported.
+
+    For a profile, the plan must serialize and the reference must give finite values. On a GPU, two calls on
+    different memory and values must match the reference: the first records, and the second patches.
+    """
+    plan = g.compile(outputs=outputs, **options)
+    if plan.path is None:
+        assert json.loads(serialize(plan._template.program.plan))["engine"]
+        expected = fe.reference.evaluate(g, random_inputs(plan.inputs, given))
+        assert all(np.isfinite(expected[tensor].astype(np.float64)).any() for tensor in outputs)
+        return plan
+    import cupy
+
+    held = []
+    for seed in (0, 1):
+        values = random_inputs(plan.inputs, given, seed)
+        expected = fe.reference.evaluate(g, values)
+        for tensor, actual in run(plan, values).items():
+            assert_close(actual, expected[tensor], tensor.get_data_type(), tolerance, f"{tensor!r} by {plan!r}")
+        held += [cupy.empty(span(x.dim, x.stride), numpy_type(x.get_data_type())) for x in plan.inputs + plan.outputs]
+    return plan
