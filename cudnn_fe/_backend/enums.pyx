@@ -147,6 +147,24 @@ class NormFwdPhase(Enum):
     TRAINING = c.NORM_FWD_TRAINING
 
 
+class RngDistribution(Enum):
+    """The distribution that an rng node draws from."""
+
+    NOT_SET = UNSET
+    BERNOULLI = c.RNG_DISTRIBUTION_BERNOULLI
+    UNIFORM = c.RNG_DISTRIBUTION_UNIFORM
+    NORMAL = c.RNG_DISTRIBUTION_NORMAL
+
+
+class MoeGroupedMatmulMode(Enum):
+    """Whether a grouped matmul takes its rows as they are, gathers them first, or scatters its results."""
+
+    NOT_SET = UNSET
+    NONE = c.MOE_GROUPED_MATMUL_MODE_NONE
+    GATHER = c.MOE_GROUPED_MATMUL_MODE_GATHER
+    SCATTER = c.MOE_GROUPED_MATMUL_MODE_SCATTER
+
+
 class HeurMode(Enum):
     """A ranks engines quickly and B with more care; FALLBACK lists those that merely work."""
 
@@ -241,4 +259,6 @@ BACKEND_TYPES = {
     ResampleMode: c.TYPE_RESAMPLE_MODE,
     PaddingMode: c.TYPE_PADDING_MODE,
     NormFwdPhase: c.TYPE_NORM_FWD_PHASE,
+    RngDistribution: c.TYPE_RNG_DISTRIBUTION,
+    MoeGroupedMatmulMode: c.TYPE_MOE_GROUPED_MATMUL_MODE,
 }

@@ -10,7 +10,7 @@ from libc.stdint cimport int64_t
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport Descriptor, create
 from cudnn_fe._backend.library cimport last_reasons
-from cudnn_fe._graph.attributes cimport Field, Operation, Port
+from cudnn_fe._graph.attributes cimport Field, Operation, Output, Port
 from cudnn_fe._graph.builder cimport Builder
 from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Context, Tensor_attributes
@@ -52,9 +52,14 @@ def primitives(Builder graph not None, Target target not None) -> list:
         node.check_support(target)
         if node.operation.descriptor < 0:
             nodes += primitives(expansion(node, target), target)
-        else:
+        elif not only_views(node):
             nodes.append(node)
     return nodes
+
+
+cdef bint only_views(Node node) except -1:
+    cdef Tensor_attributes result = node.port((<Port>node.operation.outputs[0]).name)
+    return result is not None and result._base is not None and result.context is node.context
 
 
 cdef str too_old(str what, int since, Target target):
@@ -71,11 +76,13 @@ cdef class Lowering:
     cdef readonly list operations
     cdef readonly dict tensors
     cdef dict descriptors
+    cdef set written
     cdef int version
 
     def __init__(self, list nodes not None, Target target not None):
         cdef Node node
         self.operations, self.tensors, self.descriptors, self.version = [], {}, {}, target.cudnn_version
+        self.written = set()
         last_reasons()  # cuDNN's error text accumulates
         for node in nodes:
             try:
@@ -99,6 +106,8 @@ cdef class Lowering:
             attribute = node.attribute_of(field)
             if attribute < 0:
                 continue
+            if isinstance(field, Output):
+                self.written.add(value)
             if isinstance(field, Port):
                 value = tuple([self.tensor(node, x) for x in value]) if field.many else self.tensor(node, value)
             (inner if field.nested else outer).put(attribute, field.backend_type, value)
@@ -112,11 +121,14 @@ cdef class Lowering:
         cdef Descriptor descriptor = self.descriptors.get(tensor)
         if descriptor is not None:
             return descriptor
-        if tensor._base is not None and tensor._base.is_virtual:
-            node.refuse(
-                f"it needs {tensor._base.label()} as dims {list(tensor.dim)}, not {list(tensor._base.dim)}, "
-                "but within one fusion a virtual tensor cannot be viewed otherwise"
-            )
+        cdef int64_t alignment = tensor.alignment, offset = tensor._byte_offset
+        if tensor._base is not None:
+            if tensor._base.is_virtual or tensor._base in self.written:
+                node.refuse(
+                    f"it needs {tensor._base.label()} as dims {list(tensor.dim)}, not {list(tensor._base.dim)}, "
+                    "but within one fusion the result of a node cannot be viewed otherwise"
+                )
+            alignment = min(alignment, tensor._base.alignment, offset & -offset if offset else alignment)
         descriptor = self.descriptors[tensor] = create(c.BACKEND_TENSOR_DESCRIPTOR)
         cdef int64_t uid = len(self.descriptors)
         cdef char yes = 1
@@ -124,7 +136,7 @@ cdef class Lowering:
         descriptor.put(c.ATTR_TENSOR_DIMENSIONS, c.TYPE_INT64, tensor.dim)
         descriptor.put(c.ATTR_TENSOR_STRIDES, c.TYPE_INT64, tensor.stride)
         descriptor.put_raw(c.ATTR_TENSOR_UNIQUE_ID, c.TYPE_INT64, 1, &uid)
-        descriptor.put_raw(c.ATTR_TENSOR_BYTE_ALIGNMENT, c.TYPE_INT64, 1, &tensor.alignment)
+        descriptor.put_raw(c.ATTR_TENSOR_BYTE_ALIGNMENT, c.TYPE_INT64, 1, &alignment)
         if tensor.is_virtual and tensor._base is None:
             descriptor.put_raw(c.ATTR_TENSOR_IS_VIRTUAL, c.TYPE_BOOLEAN, 1, &yes)
         else:
@@ -137,8 +149,8 @@ cdef class Lowering:
         if tensor.reordering._value_ != c.TENSOR_REORDERING_NONE:
             descriptor.put(c.ATTR_TENSOR_REORDERING_MODE, c.TYPE_TENSOR_REORDERING_MODE, tensor.reordering)
         if tensor.ragged_offset is not None:
-            offset = self.tensor(node, tensor.ragged_offset)
-            descriptor.put(c.ATTR_TENSOR_RAGGED_OFFSET_DESC, c.TYPE_BACKEND_DESCRIPTOR, offset)
+            ragged_offset = self.tensor(node, tensor.ragged_offset)
+            descriptor.put(c.ATTR_TENSOR_RAGGED_OFFSET_DESC, c.TYPE_BACKEND_DESCRIPTOR, ragged_offset)
         descriptor.finalize()
         return descriptor
 

@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from cudnn_fe._backend.enums import DataType, MoeGroupedMatmulMode, ReductionMode
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import row_major
 from cudnn_fe._graph.registry import operation
@@ -9,23 +10,43 @@ cimport cython
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._graph.attributes cimport Field
 from cudnn_fe._graph.node cimport Node
+from cudnn_fe._graph.tensor cimport Tensor_attributes, wrong_type
+
+cdef tuple OVERRIDES = ("M_override", "N_override", "K_override")
 
 
-@cython.final
-cdef class MatmulNode(Node):
-    cpdef int infer(self) except -1:
+cdef class ProductNode(Node):
+    cdef tuple result_dim(self):
+        """The dims of A @ B, once they and the overrides are known to agree."""
         self.expect_rank("A", 2, 8)
         self.expect_rank("B", 2, 8)
         cdef Py_ssize_t axis, rank = max(len(self.port("A").dim), len(self.port("B").dim))
         self.raise_rank("A", rank)
         self.raise_rank("B", rank)
         self.expect_same("A", rank - 1, "B", rank - 2)
-        a, b = self.port("A").dim, self.port("B").dim
+        cdef tuple a = self.port("A").dim, b = self.port("B").dim
         for axis in range(rank - 2):
             shares_heads = rank == 4 and axis == 1 and a[axis] % b[axis] == 0  # grouped-query attention
             if a[axis] != 1 and b[axis] != 1 and not shares_heads:
                 self.expect_same("A", axis, "B", axis)
         dim = (*[max(a[axis], b[axis]) for axis in range(rank - 2)], a[rank - 2], b[rank - 1])
+        for port in OVERRIDES:
+            if self.port(port) is not None:
+                self.expect_per_batch(port, dim)
+        return dim
+
+    cdef int expect_per_batch(self, str port, tuple dim) except -1:
+        self.expect_rank(port, len(dim), len(dim))
+        for axis, size in enumerate(self.port(port).dim):
+            most = dim[axis] if axis < len(dim) - 2 else 1
+            if size != 1 and size != most:
+                self.fail(f"{port} has size {size} on axis {axis}, where one value for each batch needs {most}")
+
+
+@cython.final
+cdef class MatmulNode(ProductNode):
+    cpdef int infer(self) except -1:
+        dim = self.result_dim()
         self.expect_dim("C", dim)
         self.default_stride("C", row_major(dim))
 
@@ -46,3 +67,112 @@ class Matmul_attributes(Attributes):
     _desc = Nested(c.BACKEND_MATMUL_DESCRIPTOR, c.ATTR_OPERATION_MATMUL_DESC)
     _compute = ComputeType(c.ATTR_MATMUL_COMP_TYPE, nested=True)
     padding_value = Option(float, c.ATTR_MATMUL_PADDING_VALUE, nested=True, default=0.0, keyword="padding")
+
+    def clone_fp8_attributes(self, attributes):
+        """Take the overrides and the padding value of an FP8 matmul."""
+        if not isinstance(attributes, Matmul_fp8_attributes):
+            raise wrong_type(attributes, "attributes", "a Matmul_fp8_attributes")
+        for port in OVERRIDES:
+            setattr(self, port, getattr(attributes, port) or getattr(self, port))
+        return self.set_padding(attributes.padding_value)
+
+
+@cython.final
+cdef class MatmulFp8Node(ProductNode):
+    cdef bint sums_heads
+
+    cpdef int infer(self) except -1:
+        cdef tuple dim = self.result_dim(), given = self.port("C").dim
+        self.sums_heads = len(given) == len(dim) == 4 and 0 < given[1] < dim[1] and dim[1] % given[1] == 0
+        if self.sums_heads:
+            dim = (dim[0], given[1], *dim[2:])
+        for port in ("Descale_A", "Descale_B", "Scale_C"):
+            self.expect_rank(port, 1, len(dim))
+        self.expect_dim("C", dim)
+        self.default_stride("C", row_major(dim))
+        self.expect_dim("Amax_C", (1,) * len(dim))
+        self.default_stride("Amax_C", (1,) * len(dim))
+
+    cpdef int expand(self, graph, target) except -1:
+        a = self.attributes
+        z = graph.matmul(a.A, a.B, Matmul_attributes(name=self.name).clone_fp8_attributes(a))
+        if self.sums_heads:
+            z = graph.reduction(z, mode=ReductionMode.ADD).set_dim(a.C.dim).set_stride(row_major(a.C.dim))
+        z = graph.mul(graph.mul(z, a.Descale_A), a.Descale_B)
+        graph.mul(z, a.Scale_C, out_0=a.C)
+        graph.reduction(z, mode=ReductionMode.AMAX, y=a.Amax_C)
+
+
+@operation("MATMUL_FP8", MatmulFp8Node)
+class Matmul_fp8_attributes(Attributes):
+    """Z = A @ B * Descale_A * Descale_B; C = Z * Scale_C, and Amax_C is the largest magnitude in Z.
+
+    At rank 4, a C with fewer heads (axis 1) than the product gets the sum over each group of heads.
+    """
+
+    A = Input()
+    B = Input()
+    Descale_A = Input()
+    Descale_B = Input()
+    Scale_C = Input()
+    M_override = Input(optional=True)
+    N_override = Input(optional=True)
+    K_override = Input(optional=True)
+    C = Output()
+    Amax_C = Output(data_type=DataType.FLOAT)
+    padding_value = Option(float, default=0.0, keyword="padding")
+
+
+@cython.final
+cdef class MoeGroupedMatmulNode(Node):
+    cpdef int pre_validate(self) except -1:
+        cdef dict values = self.attributes.values
+        mode = self.attributes.mode
+        scatters = mode is MoeGroupedMatmulMode.SCATTER
+        for name, needed in (("TokenIndex", mode is not MoeGroupedMatmulMode.NONE), ("TokenKs", scatters)):
+            if needed != (name in values):
+                self.fail(f"the mode {mode.name} {'needs' if needed else 'takes no'} {name}")
+        if scatters and self.attributes.top_k < 1:
+            self.fail(f"top_k is {self.attributes.top_k}, but SCATTER needs at least 1")
+
+    cpdef int infer(self) except -1:
+        cdef Tensor_attributes tensor
+        for port in ("Token", "Weight", "FirstTokenOffset", "TokenIndex", "TokenKs"):
+            self.expect_rank(port, 3, 3)
+        self.expect_same("Token", 2, "Weight", 1)
+        (_, rows, depth), (experts, _, width) = self.port("Token").dim, self.port("Weight").dim
+        groups = self.port("FirstTokenOffset").dim[0]
+        if groups % experts:
+            self.fail(f"FirstTokenOffset has {groups} groups on axis 0, which is no multiple of Weight's {experts}")
+        self.expect_dim("Token", (1, rows, depth))
+        if self.attributes.mode is MoeGroupedMatmulMode.GATHER:
+            rows = self.port("TokenIndex").dim[1]
+        for port, dim in (("FirstTokenOffset", (groups, 1, 1)), ("TokenIndex", (1, rows, 1)), ("TokenKs", (1, rows, 1))):
+            self.expect_dim(port, dim)
+            tensor = self.port(port)
+            if tensor is not None and tensor.data_type is not DataType.INT32:
+                self.fail(f"{port} is {tensor.data_type.name}, where INT32 is needed")
+        self.expect_dim("Output", (1, rows, width))
+        self.default_stride("Output", row_major((1, rows, width)))
+
+    cdef int attribute_of(self, Field field) except -2:
+        return -1 if field.name == "top_k" and "TokenKs" not in self.attributes.values else field.attribute
+
+
+@operation("MOE_GROUPED_MATMUL", MoeGroupedMatmulNode, c.BACKEND_OPERATION_MOE_GROUPED_MATMUL_DESCRIPTOR, since=91500)
+class Moe_grouped_matmul_attributes(Attributes):
+    """Multiplies each group of the rows of Token (1, rows, K) by its expert in Weight (experts, K, N).
+
+    Group g starts at row FirstTokenOffset[g] and uses expert g % experts. GATHER first takes row r from
+    Token[TokenIndex[r]]. SCATTER writes the result of row r to row TokenIndex[r] * top_k + TokenKs[r].
+    """
+
+    Token = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_DESC)
+    Weight = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_WEIGHT_DESC)
+    FirstTokenOffset = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_FIRST_TOKEN_OFFSET_DESC, keyword="first_token_offset")
+    TokenIndex = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_INDEX_DESC, optional=True, keyword="token_index")
+    TokenKs = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_TOKEN_KS_DESC, optional=True, keyword="token_ks")
+    Output = Output(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_OUTPUT_DESC)
+    _compute = ComputeType(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC)
+    mode = Option(MoeGroupedMatmulMode, c.ATTR_OPERATION_MOE_GROUPED_MATMUL_MODE, default=MoeGroupedMatmulMode.NONE)
+    top_k = Option(int, c.ATTR_OPERATION_MOE_GROUPED_MATMUL_TOP_K, backend_type=c.TYPE_INT32, default=0)

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError
 from cudnn_fe._graph.builder import Builder
 from cudnn_fe._graph.layout import span
@@ -82,8 +83,13 @@ class Evaluation:
                 self.values[tensor] = round_to(result, tensor.get_data_type())
 
     def value(self, tensor: Tensor_attributes) -> Array:
-        if tensor not in self.values:
-            self.values[tensor] = self._view(tensor, tensor._base) if tensor._base else self._input(tensor)
+        if tensor in self.values:
+            return self.values[tensor]
+        if tensor._base is None:
+            self.values[tensor] = self._input(tensor)
+        else:
+            first = tensor._byte_offset * 8 // BITS[tensor.get_data_type()]
+            self.values[tensor] = view(self.value(tensor._base), tensor._base, tensor, first)
         return self.values[tensor]
 
     def _input(self, tensor: Tensor_attributes) -> Array:
@@ -103,13 +109,12 @@ class Evaluation:
             raise BindingError(f"the array for {tensor!r} has shape {values.shape}, not {tensor.dim}")
         return values.reshape(tensor.dim)
 
-    def _view(self, tensor: Tensor_attributes, base: Tensor_attributes) -> Array:
-        """Lay the base out in memory as its strides say, and read that with the view's."""
-        values = self.value(base)
-        first = tensor._byte_offset // values.itemsize
-        memory = np.zeros(max(span(base.dim, base.stride), first + span(tensor.dim, tensor.stride)), values.dtype)
-        memory[_offsets(base)] = values
-        return np.asarray(memory[first + _offsets(tensor)])
+
+def view(values: Array, base: Tensor_attributes, tensor: Tensor_attributes, first: int = 0) -> Array:
+    """Lay the base's values out in memory as its strides say, and read them with the tensor's."""
+    memory = np.zeros(max(span(base.dim, base.stride), first + span(tensor.dim, tensor.stride)), values.dtype)
+    memory[_offsets(base)] = values
+    return np.asarray(memory[first + _offsets(tensor)])
 
 
 def _offsets(tensor: Tensor_attributes) -> Array:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,3 +30,23 @@ def matmul(
     if n_override is not None:
         c = np.where(np.arange(c.shape[-1]) < n_override, c, attributes.padding_value)
     return c
+
+
+@meaning("MOE_GROUPED_MATMUL")
+def moe_grouped_matmul(
+    a: Any,
+    token: Array,
+    weight: Array,
+    firsttokenoffset: Array,
+    tokenindex: Array | None = None,
+    tokenks: Array | None = None,
+) -> Array:
+    rows = token[0] if tokenindex is None or tokenks is not None else token[0, tokenindex.ravel()]
+    product = np.zeros((len(rows), weight.shape[2]))
+    for group, (start, stop) in enumerate(pairwise([*firsttokenoffset.ravel(), len(rows)])):
+        product[start:stop] = rows[start:stop] @ weight[group % len(weight)]
+    if tokenindex is None or tokenks is None:
+        return product
+    scattered = np.zeros_like(product)
+    scattered[(tokenindex * a.top_k + tokenks).ravel()] = product
+    return scattered

@@ -1,0 +1,23 @@
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cudnn_fe.reference._evaluate import meaning, view
+from cudnn_fe.reference._types import Array
+
+
+@meaning("RESHAPE")
+def reshape(a: Any, x: Array) -> Array:
+    return view(x, a.X, a.Y)
+
+
+@meaning("SLICE")
+def slice_(a: Any, x: Array) -> Array:
+    return x[tuple(slice(*bounds) for bounds in a.slices)]
+
+
+@meaning("CONCATENATE")
+def concatenate(a: Any, x: list[Array]) -> Array:
+    return np.concatenate(x, a.axis)
