@@ -14,6 +14,7 @@ from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, driver_versi
 NO_GPU_ADVICE = 'To build plans without a GPU, pass device=DeviceProfile.named("h100") to Graph.'
 
 cdef dict devices = {}
+cdef size_t allocated = 0
 cdef object creating = RLock()  # cuDNN asks that its first handle be made before threads race to make theirs
 
 
@@ -25,6 +26,11 @@ def device_count() -> int:
         check_cuda(cuda.cuInit(0), "starting CUDA")
     check_cuda(cuda.cuDeviceGetCount(&count), "counting GPUs")
     return count
+
+
+def bytes_allocated() -> int:
+    """The device memory that workspaces and uploaded constants now hold."""
+    return allocated
 
 
 def get_device(index: int | None = None) -> Device:
@@ -137,12 +143,14 @@ cdef class Buffer:
     """Device memory that we own. Freeing it waits for the GPU, so work in flight is safe."""
 
     def __cinit__(self, Device device not None, size_t size, bytes contents=None):
+        global allocated
         cdef void* stream
         cdef const char* source
         self.device, self.size = device, size
         with device.activated():
             with nogil:
                 check_cuda(cuda.cuMemAlloc_v2(&self.address, max(size, 1)), "allocating device memory")
+            allocated += size
             if contents is not None and size:
                 source, size, stream = contents, min(size, <size_t>len(contents)), device.worker().stream
                 with nogil:
@@ -150,10 +158,12 @@ cdef class Buffer:
                     check_cuda(cuda.cuStreamSynchronize(stream), "an upload")
 
     def __dealloc__(self):
+        global allocated
         cdef int mode = cu.STREAM_CAPTURE_MODE_RELAXED
         if self.address and cuda.cuCtxPushCurrent_v2(self.device.context) == cu.SUCCESS:
             cuda.cuThreadExchangeStreamCaptureMode(&mode)
             cuda.cuMemFree_v2(self.address)
+            allocated -= self.size
             cuda.cuThreadExchangeStreamCaptureMode(&mode)
             leave(True)
 

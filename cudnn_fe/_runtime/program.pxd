@@ -13,6 +13,7 @@ cdef struct Pointer:
 cdef class Program:
     cdef readonly Device device
     cdef readonly tuple slots
+    cdef readonly list sources
     cdef readonly Descriptor plan
     cdef readonly int64_t workspace_size
     cdef Py_ssize_t width  # a call is one word for each slot, and then the workspace's address

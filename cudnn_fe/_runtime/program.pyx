@@ -39,7 +39,7 @@ cdef class Program:
     def __cinit__(self, Device device, tuple slots not None, Descriptor plan not None, list sources not None):
         cdef Py_ssize_t index
         cdef Pointer* pointer
-        self.device, self.slots, self.plan, self.owned = device, slots, plan, []
+        self.device, self.slots, self.plan, self.sources, self.owned = device, slots, plan, sources, []
         self.width, self.count = len(slots) + 1, len(sources)
         self.uids = <int64_t*>allocate(self.count, sizeof(int64_t))
         self.pointers = <Pointer*>allocate(self.count, sizeof(Pointer))

@@ -70,6 +70,11 @@ cdef class Template:
         self.prove()
         return PATH_NAMES[self.path]
 
+    def _limit(self, str path not None) -> None:
+        """Take a slower path than the proof allows, so that tests can reach each one."""
+        self.prove()
+        self.demote({name: value for value, name in PATH_NAMES.items()}[path], "it was limited to this path")
+
     cdef int demote(self, Path path, str reason) except -1:
         self.path, self.reason = max(self.path, path), reason
         return 0

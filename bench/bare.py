@@ -1,0 +1,64 @@
+"""The floors: cudnnBackendExecute on a ready variant pack, and cuGraphLaunch of its capture, in a C loop."""
+
+import ctypes
+import functools
+import subprocess
+import tempfile
+from ctypes import byref, c_int64, c_void_p
+from pathlib import Path
+
+import torch
+
+from cudnn_fe._runtime import program as sources
+
+VARIANT_PACK, UNIQUE_IDS, DATA_POINTERS, WORKSPACE, INT64, VOID_PTR, RELAXED = 16, 1000, 1001, 1003, 3, 6, 2
+
+
+@functools.cache
+def libraries():
+    with tempfile.TemporaryDirectory() as folder:
+        source = Path(__file__).with_suffix(".c")
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", source, "-o", f"{folder}/bare.so"], check=True)
+        return ctypes.PyDLL(f"{folder}/bare.so"), ctypes.CDLL("libcudnn.so.9"), ctypes.CDLL("libcuda.so.1")
+
+
+def check(status):
+    assert status == 0, f"status {status}"
+
+
+class Bare:
+    def __init__(self, plan, by_slot):
+        """`by_slot` has an array for each slot of the plan's program."""
+        self.loop, self.cudnn, self.cuda = libraries()
+        program = plan._template.program
+        self.kept = [plan, by_slot, torch.empty(program.workspace_size + 1, dtype=torch.uint8, device="cuda")]
+        self.plan, self.handle, self.pack = c_void_p(program.plan.address), c_void_p(), c_void_p()
+        addresses = [
+            by_slot[datum].data_ptr() + offset if kind == sources.ARGUMENT else ctypes.cast(datum, c_void_p).value
+            for _, kind, datum, offset in program.sources
+        ]
+        check(self.cudnn.cudnnCreate(byref(self.handle)))
+        check(self.cudnn.cudnnBackendCreateDescriptor(VARIANT_PACK, byref(self.pack)))
+        self.set(UNIQUE_IDS, INT64, [source[0] for source in program.sources])
+        self.set(DATA_POINTERS, VOID_PTR, addresses)
+        self.set(WORKSPACE, VOID_PTR, [self.kept[-1].data_ptr()])
+        check(self.cudnn.cudnnBackendFinalize(self.pack))
+
+        side, graph, self.graph = torch.cuda.Stream(), c_void_p(), c_void_p()
+        check(self.cudnn.cudnnSetStream(self.handle, c_void_p(side.cuda_stream)))
+        check(self.cuda.cuStreamBeginCapture_v2(c_void_p(side.cuda_stream), RELAXED))
+        self.execute(1)
+        check(self.cuda.cuStreamEndCapture(c_void_p(side.cuda_stream), byref(graph)))
+        check(self.cuda.cuGraphInstantiateWithFlags(byref(self.graph), graph, c_int64(0)))
+        self.stream = c_void_p(torch.cuda.current_stream().cuda_stream)
+        check(self.cudnn.cudnnSetStream(self.handle, self.stream))
+
+    def set(self, attribute, kind, values):
+        data = (c_int64 * len(values))(*values)
+        check(self.cudnn.cudnnBackendSetAttribute(self.pack, attribute, kind, c_int64(len(values)), data))
+
+    def execute(self, count):
+        check(self.loop.repeat(self.cudnn.cudnnBackendExecute, self.handle, self.plan, self.pack, count))
+
+    def launch(self, count):
+        check(self.loop.repeat(self.cuda.cuGraphLaunch, self.graph, self.stream, None, count))

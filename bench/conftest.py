@@ -1,0 +1,20 @@
+import pytest
+
+TURNS = range(3)  # every contender runs once in each turn, so that a drift of the machine reaches them all
+
+
+def pytest_generate_tests(metafunc):
+    if "turn" in metafunc.fixturenames:
+        metafunc.parametrize("turn", TURNS, scope="module")
+
+
+@pytest.fixture
+def measure(benchmark):
+    """Times `run(calls)`, and labels the result for report.py."""
+
+    def timed(table, workload, way, run, calls, rounds, before=None):
+        benchmark.group = f"{table}: {workload}"
+        benchmark.extra_info.update(table=table, workload=workload, way=way, calls=calls)
+        benchmark.pedantic(lambda: run(calls), setup=before, rounds=rounds, warmup_rounds=min(rounds // 5, 4))
+
+    return timed

@@ -1,0 +1,55 @@
+"""What a call costs the host, and what it takes with the GPU's work counted in."""
+
+import functools
+import time
+from importlib.util import find_spec
+
+import pytest
+import torch
+from contenders import WAYS, Contenders, peer_handle
+from workloads import GPU_BOUND, OUR_TYPES, PEER_TYPES, WORKLOADS, our_graph, peer_graph
+
+if find_spec("attention") and hasattr(__import__("attention"), "WORKLOADS"):
+    WORKLOADS = WORKLOADS | __import__("attention").WORKLOADS
+
+
+@functools.cache
+def contenders(name):
+    return Contenders((WORKLOADS | GPU_BOUND)[name])
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_host_time(measure, turn, name, way):
+    contenders(name).check(way)
+    measure("host time", name, way, contenders(name).get(way), calls=100, rounds=41, before=torch.cuda.synchronize)
+
+
+@pytest.mark.parametrize("way", ["PyTorch", "peer", "execute"])
+@pytest.mark.parametrize("name", WORKLOADS | GPU_BOUND)
+def test_with_gpu_time(measure, turn, name, way):
+    contenders(name).check(way)
+    calls = contenders(name).get(way)
+
+    def run(count):
+        calls(count)
+        torch.cuda.synchronize()
+
+    # A hot GPU lowers its clock, so each contender of a large workload starts from the same pause.
+    pause = functools.partial(time.sleep, 0.05) if name in GPU_BOUND else None
+    measure("with GPU time", name, way, run, calls=5 if name in GPU_BOUND else 1000, rounds=5, before=pause)
+
+
+@pytest.mark.parametrize("way", ["peer", "ours"])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_defining(measure, turn, name, way):
+    workload, is_ours = WORKLOADS[name], way == "ours"
+    described = workload.describe(contenders(name).arrays, OUR_TYPES if is_ours else PEER_TYPES)
+
+    def run(count):
+        for _ in range(count):
+            g = our_graph() if is_ours else peer_graph(peer_handle())
+            workload.define(g, workload.ours if is_ours else workload.peer, described)
+            g.validate()
+
+    measure("defining and validating", name, way, run, calls=10, rounds=11)

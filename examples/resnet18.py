@@ -1,0 +1,204 @@
+"""Classifies a photo with a pretrained ResNet-18, every layer of which runs through cudnn_fe.
+
+Needs pillow, safetensors and huggingface_hub, and scikit-image for the default photo: Chelsea the cat, by Stefan
+van der Walt, CC0. Without a GPU it compiles the same graphs for an H100, and classifies with the NumPy reference.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import cudnn_fe as fe
+
+MODEL, LABELS = "timm/resnet18.a1_in1k", "microsoft/resnet-50"  # the second is read only for its class names
+SIZE, CROP = 224, 0.95
+MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+CHANNELS = 8  # tensor cores read 16 bytes of channels at a time, so RGB is padded with zeros
+
+Array = NDArray[Any]
+Tensor = fe.Tensor_attributes
+
+
+def channels_last(array: Array) -> Array:
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1), np.float16).transpose(0, 3, 1, 2)
+
+
+def pad_channels(array: Array) -> Array:
+    return np.pad(array, [(0, 0), (0, -array.shape[1] % CHANNELS), (0, 0), (0, 0)])
+
+
+def load_photo(path: str | None) -> Array:
+    """Resize, crop and normalise as the model was evaluated: (1, 3, 224, 224), in single precision."""
+    from PIL import Image, ImageOps
+
+    if path is None:
+        from skimage.data import chelsea
+
+        photo = Image.fromarray(chelsea())
+    else:
+        photo = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
+    width, height = (int(side * int(SIZE / CROP) / min(photo.size)) for side in photo.size)
+    left, top = round((width - SIZE) / 2), round((height - SIZE) / 2)
+    photo = photo.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + SIZE, top + SIZE))
+    pixels: Array = (np.asarray(photo) / 255 - MEAN) / DEVIATION
+    return pixels.transpose(2, 0, 1)[None].astype(np.float32)
+
+
+def fetch(source: str, file_name: str) -> Path:
+    """A file of a folder, or of a model on Hugging Face."""
+    if Path(source).is_dir():
+        return Path(source, file_name)
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(source, file_name))
+
+
+def load_weights(source: str) -> dict[str, Array]:
+    from safetensors.numpy import load_file
+
+    return {name: array.astype(np.float32) for name, array in load_file(fetch(source, "model.safetensors")).items()}
+
+
+def load_labels(source: str) -> list[str]:
+    names = json.loads(fetch(source, "config.json").read_bytes())["id2label"]
+    return [names[str(index)].split(",")[0] for index in range(len(names))]
+
+
+@dataclass(eq=False)
+class Layer:
+    """One fusion. It reads the results of `sources`, where None stands for the photo."""
+
+    graph: fe.Graph
+    plan: fe.Plan
+    sources: tuple[Layer | None, ...]
+
+
+class ResNet18:
+    def __init__(self, weights: dict[str, Array], device: int | fe.DeviceProfile) -> None:
+        self.weights, self.device = weights, device
+        self.layers: list[Layer] = []
+        x = self.convolution(None, "conv1", "bn1", stride=2)
+        x = self.pool(x, fe.ResampleMode.MAXPOOL, window=3, stride=2, padding=1)
+        for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
+            shortcut, stride = x, 2 if f"{block}.downsample.0.weight" in weights else 1
+            if stride == 2:
+                shortcut = self.convolution(x, f"{block}.downsample.0", f"{block}.downsample.1", stride, relu=False)
+            x = self.convolution(x, f"{block}.conv1", f"{block}.bn1", stride)
+            x = self.convolution(x, f"{block}.conv2", f"{block}.bn2", shortcut=shortcut)
+        x = self.pool(x, fe.ResampleMode.AVGPOOL_INCLUDE_PADDING, window=7, stride=1, padding=0)
+        head = weights["fc.weight"][..., None, None], weights["fc.bias"]
+        self.add(lambda g, x: affine(g, x, *head), x)
+
+    def add(self, define: Callable[..., Tensor], *sources: Layer | None) -> Layer:
+        g = fe.Graph(io_data_type=fe.DataType.HALF, device=self.device)
+        photo = channels_last(np.zeros((1, CHANNELS, SIZE, SIZE)))
+        inputs = [g.tensor_like(photo if source is None else source.plan.outputs[0]) for source in sources]
+        self.layers.append(Layer(g, g.compile(inputs=inputs, outputs=[define(g, *inputs)]), sources))
+        return self.layers[-1]
+
+    def convolution(
+        self,
+        source: Layer | None,
+        name: str,
+        norm: str,
+        stride: int = 1,
+        relu: bool = True,
+        shortcut: Layer | None = None,
+    ) -> Layer:
+        """A convolution with its batch norm folded in, then the shortcut and the ReLU."""
+        scale = self.weights[f"{norm}.weight"] / np.sqrt(self.weights[f"{norm}.running_var"] + 1e-5)
+        filters = self.weights[f"{name}.weight"] * scale[:, None, None, None]
+        bias = self.weights[f"{norm}.bias"] - self.weights[f"{norm}.running_mean"] * scale
+
+        def define(g: fe.Graph, x: Tensor, residual: Tensor | None = None) -> Tensor:
+            y = affine(g, x, filters, bias, stride, residual)
+            return g.relu(y) if relu else y
+
+        return self.add(define, source) if shortcut is None else self.add(define, source, shortcut)
+
+    def pool(self, source: Layer, mode: fe.ResampleMode, window: int, stride: int, padding: int) -> Layer:
+        attributes = fe.Resample_attributes(resampling_mode=mode, window=[window] * 2, stride=[stride] * 2)
+        return self.add(lambda g, x: g.resample(x, attributes.set_padding([padding] * 2))[0], source)
+
+    def on_reference(self, photo: Array) -> Array:
+        values: dict[Layer | None, Array] = {None: pad_channels(photo)}
+        for layer in self.layers:
+            inputs = {tensor: values[source] for tensor, source in zip(layer.plan.inputs, layer.sources, strict=True)}
+            values[layer] = fe.reference.evaluate(layer.graph, inputs)[layer.plan.outputs[0]]
+        return values[self.layers[-1]].ravel().astype(np.float32)
+
+    def on_gpu(self, photo: Array, repeats: int = 200) -> tuple[Array, float]:
+        """The logits, and the median seconds from the first launch until the GPU has finished."""
+        import cupy
+
+        pixels = channels_last(pad_channels(photo)).transpose(0, 2, 3, 1)
+        arrays: dict[Layer | None, Any] = {None: cupy.asarray(pixels).transpose(0, 3, 1, 2)}
+        launches = []
+        for layer in self.layers:
+            inputs = [arrays[source] for source in layer.sources]
+            arrays[layer] = layer.plan(*inputs)
+            launches.append(layer.plan.bind(*inputs, arrays[layer]).launch)
+        stream, times = cupy.cuda.get_current_stream(), []
+        for _ in range(repeats):
+            start = time.perf_counter()
+            for launch in launches:
+                launch()
+            stream.synchronize()
+            times.append(time.perf_counter() - start)
+        return arrays[self.layers[-1]].get().ravel().astype(np.float32), statistics.median(times)
+
+
+def affine(
+    g: fe.Graph, x: Tensor, filters: Array, bias: Array, stride: int = 1, residual: Tensor | None = None
+) -> Tensor:
+    w = g.constant(channels_last(pad_channels(filters)))
+    y = g.conv_fprop(x, w, padding=[filters.shape[2] // 2] * 2, stride=[stride] * 2)
+    return g.add(y if residual is None else g.add(y, residual), g.constant(channels_last(bias.reshape(1, -1, 1, 1))))
+
+
+def classify(weights: dict[str, Array], photo: Array) -> Array:
+    try:
+        gpu = fe.DeviceProfile.from_device(0)
+    except fe.BackendError as error:
+        print(f"No GPU: {str(error).split('. ')[0]}.")
+        model = ResNet18(weights, fe.DeviceProfile.named("h100"))
+        print(f"Compiled {len(model.layers)} plans for an H100; classifying with the NumPy reference instead.")
+        return model.on_reference(photo)
+    model = ResNet18(weights, 0)
+    logits, seconds = model.on_gpu(photo)
+    paths = ", ".join(sorted({str(layer.plan.path) for layer in model.layers}))
+    print(f"{gpu.name}: {len(model.layers)} plans, launched by {paths}; {seconds * 1e6:.0f} microseconds a photo.")
+    return logits
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photo", nargs="?", help="an image file (default: a cat)")
+    parser.add_argument("--model", default=MODEL, help="a Hugging Face model, or a folder with model.safetensors")
+    parser.add_argument("--labels", default=LABELS, help="the same, with a config.json that has id2label")
+    options = parser.parse_args()
+    try:
+        photo, labels = load_photo(options.photo), load_labels(options.labels)
+        logits = classify(load_weights(options.model), photo)
+    except KeyError as error:
+        sys.exit(f"error: the model or its labels lack {error}")
+    except (OSError, ValueError, fe.Error) as error:
+        sys.exit(f"error: {error}")
+    odds = np.exp(logits - logits.max())
+    for index in np.argsort(-logits)[:5]:
+        print(f"{odds[index] / odds.sum():6.1%}  {labels[index]}")
+
+
+if __name__ == "__main__":
+    main()
