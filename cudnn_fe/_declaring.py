@@ -1,4 +1,4 @@
-"""The first layer of `Graph`: its settings, tensors made from arrays, validation and the key."""
+"""The first layer of `Graph`: its settings, tensors made from arrays, validation, the key and JSON."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from cudnn_fe._backend.device import Device, get_device
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError
 from cudnn_fe._backend.profile import DeviceProfile
-from cudnn_fe._graph.key import structure
+from cudnn_fe._backend.text import parse_json
+from cudnn_fe._graph import display, document
+from cudnn_fe._graph.key import logical_structure, structure
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plans.filters import natural
@@ -14,6 +16,7 @@ from cudnn_fe._runtime.arrays import describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
     from typing import Any
 
     from typing_extensions import Self
@@ -113,6 +116,92 @@ class DeclaredGraph(Subgraph):
     def key(self) -> bytes:
         """All that can change a result or a kernel, without names, uids or the arrays of constants."""
         return self._structure()[0]
+
+    def strictly_equals(self, other: object) -> bool:
+        """Whether both are declared alike, names and uids included: whether their JSON is the same."""
+        return isinstance(other, DeclaredGraph) and self.to_json() == other.to_json()
+
+    def logically_equals(self, other: object) -> bool:
+        """Whether two valid graphs compute the same. Names, uids, memory layout and constants' arrays do not count."""
+        return isinstance(other, DeclaredGraph) and logical_structure(self) == logical_structure(other)
+
+    @property
+    def tensors(self) -> tuple[Tensor_attributes, ...]:
+        """Every tensor, in the order of their indices in the JSON."""
+        return tuple(document.tensors_of(self))
+
+    def get_tensor(self, name: str | None = None, *, uid: int | None = None) -> Tensor_attributes:
+        """The one tensor that has this name, or this uid."""
+        if (name is None) == (uid is None):
+            raise ArgumentTypeError("get_tensor takes either a name or a uid")
+        found = [x for x in self.tensors if (x.name == name if uid is None else x.has_uid() and x.get_uid() == uid)]
+        if len(found) != 1:
+            wanted = f"the name {name!r:.60}" if uid is None else f"the uid {uid!r:.60}"
+            raise InvalidGraphError(f"{len(found) or 'no'} tensors of the graph have {wanted}")
+        return found[0]
+
+    def to_json(self) -> str:
+        """All that was declared, but for the device and the arrays of constants."""
+        return document.to_text(self._to_dict())
+
+    @classmethod
+    def from_json(
+        cls,
+        text: str | bytes,
+        *,
+        constants: Mapping[str | int, Any] | None = None,
+        device: int | DeviceProfile | None = None,
+    ) -> Self:
+        """Load a graph. Its constants become inputs, unless `constants` maps their names or indices to arrays."""
+        if constants is not None and not hasattr(constants, "items"):
+            raise ArgumentTypeError(f"constants must map names or indices to arrays, not be {constants!r:.60}")
+        graph = cls._from_dict(parse_json(text, "the graph"), device)
+        graph._hold(constants or {})
+        return graph
+
+    def to_dot(self) -> str:
+        """The graph in Graphviz's language. Call `validate` first to see the dims that are inferred."""
+        return display.to_dot(self, self._name)
+
+    def __repr__(self) -> str:
+        heading = f"Graph({self._name!r}, io_data_type={self.get_io_data_type().name}, nodes={len(self._nodes)})"
+        return "\n  ".join([heading, *display.listing(self)])
+
+    def _repr_svg_(self) -> str | None:
+        return display.to_svg(self, self._name)
+
+    def _to_dict(self) -> dict[str, Any]:
+        settings = {"version": document.VERSION, "name": self._name, "sm_count": self._sm_count or None}
+        return settings | document.Writer().graph(self)
+
+    @classmethod
+    def _from_dict(cls, data: object, device: int | DeviceProfile | None = None) -> Self:
+        graph, reader = cls(device=device), document.Reader()
+        entries = dict(reader.expect(data, dict))
+        version = entries.pop("version", None)
+        if type(version) is not int or version != document.VERSION:
+            reader.fail(f"its format version is {version!r:.60}, but this cudnn_fe reads {document.VERSION}")
+        reader.at("name", graph.set_name, entries.pop("name", ""))
+        reader.at("sm_count", graph.set_sm_count, entries.pop("sm_count", None))
+        reader.graph(entries, graph)
+        return graph
+
+    def _hold(self, constants: Mapping[str | int, Any]) -> None:
+        """Turn inputs, given by name or index, into constants."""
+        tensors, written = self.tensors, self._written()
+        for key, array in constants.items():
+            if not isinstance(key, str) and not (type(key) is int and 0 <= key < len(tensors)):
+                raise InvalidGraphError(f"constants has {key!r:.60}, which is no name and no index of a tensor")
+            tensor = self.get_tensor(key) if isinstance(key, str) else tensors[key]
+            if tensor in written or tensor.is_pass_by_value:
+                raise InvalidGraphError(f"constants has {key!r}, but {tensor!r} is a result or passed by value")
+            try:
+                device = describe(array)[-1]
+            except BindingError as error:
+                raise ArgumentTypeError(f"the constant {key!r} is no array: {error}") from error
+            tensor._array = array
+            if self._device_of_arrays is None:
+                self._device_of_arrays = device
 
     def _structure(self) -> tuple[bytes, list[Tensor_attributes]]:
         return structure(self, (self._sm_count,))

@@ -44,6 +44,14 @@ cdef class Field:
     cpdef object backend_value(self, AttributesBase attributes):
         return get(attributes, self)
 
+    def to_json(self, value, writer):
+        """The value as plain data. See `document` for what a writer and a reader offer."""
+        return writer.plain(value)
+
+    def from_json(self, data, reader):
+        """What `convert` should be given for this data."""
+        return data
+
 
 cdef class Port(Field):
     """A tensor of the operation, or a list of them if `many`."""
@@ -63,6 +71,12 @@ cdef class Port(Field):
 
     cpdef tuple tensors(self, object value):
         return () if value is None else value if self.many else (value,)
+
+    def to_json(self, value, writer):
+        return [writer.tensor(tensor) for tensor in value] if self.many else writer.tensor(value)
+
+    def from_json(self, data, reader):
+        return [reader.tensor(index) for index in reader.expect(data, list)] if self.many else reader.tensor(data)
 
 
 cdef class Input(Port):
@@ -105,6 +119,19 @@ cdef class Option(Field):
         if not isinstance(value, (list, tuple)):
             raise wrong_type(value, self.keyword, "a list")
         return tuple([convert_one(self, item) for item in value]) or None
+
+    def from_json(self, data, reader):
+        if self.many:
+            return [read_one(self, item, reader) for item in reader.expect(data, list)]
+        return read_one(self, data, reader)
+
+
+cdef object read_one(Option option, object data, object reader):
+    if type(option.kind) is EnumMeta:
+        return reader.member(data, option.kind)
+    if option.kind in (bool, int, str):
+        return reader.expect(data, option.kind)
+    return reader.number(data) if option.kind is float or type(data) is str else data
 
 
 cdef object convert_one(Option option, object value):

@@ -24,6 +24,7 @@ cdef class Writer:
     cdef size_t size, capacity
     cdef dict numbers  # tensor -> its rank by first use
     cdef list arguments
+    cdef bint without_layout
 
     def __cinit__(self):
         self.numbers, self.arguments = {}, []
@@ -65,7 +66,10 @@ cdef class Writer:
         if value is None:
             return self.number(NOTHING, 0)
         if type(value) is int or type(value) is bool:
-            return self.number(INTEGER, <int64_t>value)
+            try:
+                return self.number(INTEGER, <int64_t>value)
+            except OverflowError:  # a scalar constant of a floating type
+                return self.value(float(value))
         if type(value) is tuple:
             self.number(SEQUENCE, len(<tuple>value))
             for item in <tuple>value:
@@ -99,12 +103,13 @@ cdef class Writer:
                 self.arguments.append(tensor)
         self.number(MEMBER, <int64_t>tensor.data_type._value_)
         self.value(tensor.dim)
-        self.value(tensor.stride)
         self.number(MEMBER, <int64_t>tensor.reordering._value_)
-        self.number(INTEGER, tensor.alignment)
         self.number(INTEGER, tensor.vector_count)
         self.number(INTEGER, tensor.vector_dimension + 1)
-        self.number(INTEGER, tensor._byte_offset)
+        if not self.without_layout:
+            self.value(tensor.stride)
+            self.number(INTEGER, tensor.alignment)
+            self.number(INTEGER, tensor._byte_offset)
         self.value(tensor._base)
         return self.value(tensor.ragged_offset)
 
@@ -119,6 +124,8 @@ cdef class Writer:
                     self.value(get(node.attributes, field))
             if node.operation.descriptor < 0:  # its expansion takes types from the graph
                 self.value(node.context.intermediate_data_type)
+            if self.without_layout:
+                self.value(tuple([node.port(port).stride for port in getattr(node, "ports_read_by_stride", ())]))
         return 0
 
 
@@ -133,3 +140,12 @@ def structure(Builder graph not None, tuple settings=()) -> tuple[bytes, list]:
     writer.value(settings)
     writer.graph(graph)
     return PyBytes_FromStringAndSize(writer.data, writer.size), writer.arguments
+
+
+def logical_structure(Builder graph not None) -> bytes:
+    """The key less alignment and strides, but for those of a node's `ports_read_by_stride`, which decide values."""
+    cdef Writer writer = Writer()
+    graph._resolve()
+    writer.without_layout = True
+    writer.graph(graph)
+    return PyBytes_FromStringAndSize(writer.data, writer.size)

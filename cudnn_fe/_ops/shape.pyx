@@ -21,6 +21,8 @@ cdef bint is_plain(Tensor_attributes tensor) except -1:
 
 @cython.final
 cdef class ReshapeNode(Node):
+    ports_read_by_stride = ("X", "Y")
+
     cpdef int infer(self) except -1:
         cdef Tensor_attributes x = self.port("X"), y = self.port("Y")
         if not y.dim:

@@ -1,0 +1,230 @@
+"""A graph as plain data, and as JSON: what was declared, with tensors by index. docs/graph-json.md has the format.
+
+Each field turns its own value into data and back, by `Field.to_json(value, writer)` and
+`Field.from_json(data, reader)`. A field whose value is of a type of its own overrides both, using:
+
+- `writer.tensor(tensor)` and `reader.tensor(data)`, for a tensor;
+- `writer.graph(builder)` and `reader.graph(data)`, for a nested list of nodes, which may use the tensors around it.
+  Its own tensors can be named once `graph` has returned;
+- `reader.entries(data, *names)`, `reader.expect(data, kind)` and `reader.fail(problem)`, to check what is read.
+"""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.enums import DataType, TensorReordering
+from cudnn_fe._backend.errors import FileFormatError, InvalidGraphError
+from cudnn_fe._graph.registry import OPERATIONS, Subgraph
+from cudnn_fe._graph.tensor import Tensor_attributes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from enum import Enum
+    from typing import Any, NoReturn
+
+    from cudnn_fe._graph.builder import Builder
+    from cudnn_fe._graph.node import Node
+
+VERSION = 1
+
+_TYPES = ("io_data_type", "intermediate_data_type", "compute_data_type")
+_NOT_FINITE = ("nan", "inf", "-inf")
+_JSON_NAMES = {dict: "an object", list: "a list", str: "a string", int: "an integer", bool: "true or false"}
+# A tensor's entries, with the values that are left out.
+_TENSOR: dict[str, Any] = {
+    "name": "",
+    "data_type": None,
+    "dim": [],
+    "stride": [],
+    "is_virtual": False,
+    "is_pass_by_value": False,
+    "value": None,
+    "uid": None,
+    "alignment": 16,
+    "reordering_type": "NONE",
+    "vector_count": 1,
+    "vector_dimension": -1,
+    "ragged_offset": None,
+}
+
+
+def tensors_of(graph: Builder) -> list[Tensor_attributes]:
+    """A graph's own tensors: the declared ones, and then the others in the order of their first use."""
+    tensors = dict.fromkeys(graph._declared)
+    for node in graph._nodes:
+        for port in node.operation.inputs + node.operation.outputs:
+            tensors.update(dict.fromkeys(filter(graph._owns, port.tensors(getattr(node.declared, port.name)))))
+    return list(tensors)
+
+
+class Writer:
+    def __init__(self) -> None:
+        self._numbers: dict[Tensor_attributes, int] = {}
+
+    def graph(self, graph: Builder) -> dict[str, Any]:
+        tensors = tensors_of(graph)
+        for tensor in tensors:
+            self._numbers.setdefault(tensor, len(self._numbers))
+        data: dict[str, Any] = {name: getattr(graph, f"get_{name}")().name for name in _TYPES}
+        data["tensors"] = [self._description(tensor) for tensor in tensors]
+        data["nodes"] = [self._node(node) for node in graph._nodes]
+        return data
+
+    def tensor(self, tensor: Tensor_attributes) -> int:
+        if tensor not in self._numbers:
+            raise InvalidGraphError(f"{tensor!r} is used by this graph, but does not belong to it")
+        return self._numbers[tensor]
+
+    def plain(self, value: Any) -> Any:
+        """A number, string, enum member, fraction or tuple of them."""
+        if isinstance(value, (tuple, list)):
+            return [self.plain(item) for item in value]
+        if isinstance(value, float):
+            return repr(value) if repr(value) in _NOT_FINITE else value
+        if value is None or isinstance(value, (int, str)):
+            return value
+        return [value.numerator, value.denominator] if hasattr(value, "numerator") else value.name
+
+    def _description(self, tensor: Tensor_attributes) -> dict[str, Any]:
+        declared = dict(zip(("data_type", "dim", "stride"), tensor._declared(), strict=True))
+        offset = tensor.get_ragged_offset()
+        declared["value"] = tensor.get_pass_by_value()
+        declared["uid"] = tensor.get_uid() if tensor.has_uid() else None
+        declared["ragged_offset"] = None if offset is None else self.tensor(offset)
+        data = {x: self.plain(declared[x] if x in declared else getattr(tensor, f"get_{x}")()) for x in _TENSOR}
+        return {name: value for name, value in data.items() if value != _TENSOR[name]}
+
+    def _node(self, node: Node) -> dict[str, Any]:
+        fields = {field.name: field.to_json(value, self) for field, value in node.declared._given()}
+        return {"operation": node.operation.tag, "name": node.name, **fields}
+
+
+class Reader:
+    def __init__(self) -> None:
+        self._tensors: list[Tensor_attributes] = []
+        self._graphs: list[Builder] = []  # the one being read, last, and those around it
+        self._path: list[str] = []
+
+    def fail(self, problem: str) -> NoReturn:
+        where = "".join(self._path).lstrip(".")
+        raise FileFormatError(f"the graph's JSON is wrong{f' at {where}' * bool(where)}: {problem}")
+
+    def at(self, step: str, read: Callable[..., Any], *arguments: Any) -> Any:
+        """Read one part, so that its errors say where it is."""
+        self._path.append(step)
+        try:
+            return read(*arguments)
+        except InvalidGraphError as error:
+            self.fail(str(error))
+        finally:
+            self._path.pop()
+
+    def expect(self, data: Any, kind: type) -> Any:
+        if type(data) is not kind:
+            self.fail(f"it must be {_JSON_NAMES[kind]}, not {data!r:.60}")
+        return data
+
+    def entries(self, data: Any, *names: str) -> dict[str, Any]:
+        """An object that has no other entries than these."""
+        for name in self.expect(data, dict):
+            if name not in names:
+                self.fail(f"{name!r:.60} is unknown; the fields are {', '.join(names)}")
+        return dict(data)
+
+    def number(self, data: Any) -> Any:
+        if type(data) not in (int, float) and data not in _NOT_FINITE:
+            self.fail(f"it must be a number, not {data!r:.60}")
+        return float(data) if isinstance(data, str) else data
+
+    def member(self, data: Any, kind: type[Enum]) -> Any:
+        if self.expect(data, str) not in kind.__members__:
+            self.fail(f"{data!r:.60} is no {kind.__name__}")
+        return kind[data]
+
+    def tensor(self, data: Any) -> Tensor_attributes:
+        if not 0 <= self.expect(data, int) < len(self._tensors):
+            self.fail(f"there is no tensor {data}: the graph has {len(self._tensors)}")
+        return self._tensors[int(data)]
+
+    def graph(self, data: Any, into: Builder | None = None) -> Builder:
+        """Read tensors and nodes into a builder; by default a new one, nested in the graph being read."""
+        data = self.entries(data, *_TYPES, "tensors", "nodes")
+        graph = self._graphs[-1]._nest(Subgraph()) if into is None else into
+        self._graphs.append(graph)
+        for name in _TYPES:
+            if name in data:
+                getattr(graph, f"set_{name}")(self.at(f".{name}", self.member, data[name], DataType))
+        tensors, nodes = (self.at(f".{name}", self.expect, data.get(name), list) for name in ("tensors", "nodes"))
+        own = [self.at(f".tensors[{index}]", self._description, entry) for index, entry in enumerate(tensors)]
+        self._tensors += own
+        for index, (tensor, entry) in enumerate(zip(own, tensors, strict=True)):
+            if entry.get("ragged_offset") is not None:
+                self.at(f".tensors[{index}].ragged_offset", self._link, tensor, entry["ragged_offset"])
+        for index, entry in enumerate(nodes):
+            self.at(f".nodes[{index}]", self._node, entry)
+        self._check_dataflow(graph)
+        return self._graphs.pop()
+
+    def _description(self, data: Any) -> Tensor_attributes:
+        data = _TENSOR | self.entries(data, *_TENSOR)
+        for name, kind in (("data_type", DataType), ("reordering_type", TensorReordering)):
+            data[name] = None if data[name] is None else self.at(f".{name}", self.member, data[name], kind)
+        for name in ("name", "dim", "stride", "is_virtual", "is_pass_by_value"):
+            self.at(f".{name}", self.expect, data[name], type(_TENSOR[name]))
+        value = data.pop("value")
+        tensor = Tensor_attributes(None if value is None else self.at(".value", self.number, value))
+        tensor.set_vector_count_and_dimension(data.pop("vector_count"), data.pop("vector_dimension"))
+        del data["ragged_offset"]
+        for name in data:
+            if name != "uid" or data[name] is not None:
+                getattr(tensor, f"set_{name}")(data[name])
+        return self._graphs[-1].tensor(tensor)
+
+    def _link(self, tensor: Tensor_attributes, offset: Any) -> None:
+        tensor.set_ragged_offset(self.tensor(offset))
+
+    def _node(self, data: Any) -> None:
+        tag = self.at(".operation", self.expect, self.expect(data, dict).get("operation"), str)
+        if tag not in OPERATIONS:
+            self.fail(f"the operation {tag!r:.60} is unknown")
+        operation = OPERATIONS[tag]
+        self.entries(data, "operation", *(field.name for field in operation.fields))
+        attributes = operation.attributes_type()
+        for field in operation.fields:
+            if data.get(field.name) is not None:
+                value = self.at(f".{field.name}", field.from_json, data[field.name], self)
+                self.at(f".{field.name}", setattr, attributes, field.name, value)
+        self._graphs[-1]._add(attributes)
+
+    def _check_dataflow(self, graph: Builder) -> None:
+        writers: dict[Tensor_attributes, int] = {}
+        for index, node in enumerate(graph._nodes):
+            for port in node.operation.outputs:
+                for tensor in node.tensors(port):
+                    if tensor in writers:
+                        self._blame(index, port.name, tensor, f"is also written by nodes[{writers[tensor]}]")
+                    writers[tensor] = index
+        for index, node in enumerate(graph._nodes):
+            for port in node.operation.inputs:
+                for tensor in node.tensors(port):
+                    if writers.get(tensor, -1) >= index:
+                        problem = f"is not written until nodes[{writers[tensor]}]: a cycle, or nodes out of order"
+                        self._blame(index, port.name, tensor, problem)
+                    # A nested graph's operands are virtual, and come from the node around it.
+                    if tensor.is_virtual and tensor not in writers and len(self._graphs) == 1:
+                        self._blame(index, port.name, tensor, "is virtual, but no node produces it")
+
+    def _blame(self, index: int, port: str, tensor: Tensor_attributes, problem: str) -> None:
+        self.at(f".nodes[{index}].{port}", self.fail, f"tensor {self._tensors.index(tensor)} {problem}")
+
+
+def to_text(document: dict[str, Any]) -> str:
+    """JSON with one line to each tensor and node, so that changes are easy to review."""
+    import json
+
+    def entry(value: Any) -> str:
+        if isinstance(value, list) and value:
+            return "[\n" + ",\n".join(f"    {json.dumps(item, allow_nan=False)}" for item in value) + "\n  ]"
+        return json.dumps(value, allow_nan=False)
+
+    return "{\n" + ",\n".join(f'  "{name}": {entry(value)}' for name, value in document.items()) + "\n}\n"
