@@ -28,11 +28,13 @@ cdef class Method:
     cdef readonly Operation operation
     cdef readonly tuple ports
     cdef readonly dict preset
+    cdef readonly object results
     cdef dict __dict__
     cdef str name
 
-    def __init__(self, str name not None, Operation operation not None, arity=None, **preset):
+    def __init__(self, str name not None, Operation operation not None, arity=None, results=None, **preset):
         self.operation, self.ports, self.preset, self.name = operation, operation.inputs[:arity], preset, name
+        self.results = results
         self.__name__, self.__qualname__, self.__doc__ = name, f"Graph.{name}", operation.attributes_type.__doc__
 
     def __get__(self, instance, owner):
@@ -70,12 +72,16 @@ cdef class Method:
         for name, value in self.preset.items():
             if attributes.values.setdefault(name, value) is not value:
                 raise InvalidGraphError(f"{self.name} means {name} {value.name}, not {attributes.values[name].name}")
-        return graph._add(attributes, self.name)
+        outputs = graph._add(attributes, self.name)
+        return outputs if self.results is None else outputs[:self.results]
 
 
-def add_method(str name not None, attributes_type, arity=None, **preset) -> None:
-    """Give graphs a method that adds this operation, with the first `arity` inputs and some options preset."""
-    setattr(Subgraph, name, Method(name, attributes_type._operation, arity, **preset))
+def add_method(str name not None, attributes_type, arity=None, results=None, **preset) -> None:
+    """Give graphs a method that adds this operation, with some options preset.
+
+    It takes the first `arity` inputs, and returns the first `results` outputs.
+    """
+    setattr(Subgraph, name, Method(name, attributes_type._operation, arity, results, **preset))
 
 
 def operation(str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str method=None, int since=0):
