@@ -1,0 +1,98 @@
+"""An attention node as the rules and the expansions see it: its sizes, its target, and ports that cuDNN can take."""
+
+from __future__ import annotations
+
+from cudnn_fe._graph.attributes import Port
+from cudnn_fe._ops.attention.declarations import (
+    SDPA_attributes,
+    SDPA_backward_attributes,
+    SDPA_fp8_backward_attributes,
+)
+from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
+from cudnn_fe._ops.attention.nodes import key_length
+from cudnn_fe._ops.attention.primitives import UnifiedAttributes, alias
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from cudnn_fe._graph.lowering import Target
+    from cudnn_fe._graph.node import Node
+    from cudnn_fe._graph.tensor import Tensor_attributes
+
+_CLASSES: tuple[Any, ...] = (SDPA_attributes, SDPA_backward_attributes, SDPA_fp8_backward_attributes)
+_DEFAULTS = {field.name: field.default for kind in _CLASSES for field in kind._operation.fields}
+_UNIFIED_PORTS = {field.name: field.since for field in UnifiedAttributes._operation.fields}
+_COMPOSITE_OPTIONS = ("alibi_mask", "left_bound", "right_bound", "dropout_probability", "score_mod")
+# Where a vector's one axis goes. Otherwise axes are added in front, as in broadcasting.
+_VECTOR_AXES = {"SEQ_LEN_Q": 0, "SEQ_LEN_KV": 0, "offsets": 0, "SINK_TOKEN": 1, "DSINK_TOKEN": 1}
+
+
+class Problem:
+    """Has each field of each attention class by name, with its default if this node lacks it."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    def __init__(self, node: Node, target: Target) -> None:
+        given = node.attributes._given()
+        vars(self).update(_DEFAULTS)
+        vars(self).update({field.name: value for field, value in given})
+        self.sm, self.version = target.sm, target.cudnn_version
+        self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
+        self.s_kv, self.d_v = key_length(node.attributes), self.V.dim[3]
+        self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
+        self.is_paged = bool(self.Page_table_K or self.Page_table_V)
+        self.is_bottom_right = self.diagonal_alignment is DiagonalAlignment.BOTTOM_RIGHT
+        self.has_band = self.left_bound is not None or self.right_bound is not None
+        self.has_dropout = bool(self.dropout_probability or self.Dropout_mask)
+        self.ports = [field.name for field, _ in given if isinstance(field, Port) and not field.many]
+        self.ragged = [port for port in self.ports if getattr(self, port).get_ragged_offset() is not None]
+        self._offsets: dict[Tensor_attributes, Tensor_attributes] = {}
+        self._seen: set[Tensor_attributes] = set()
+        for port in self.ports:
+            setattr(self, port, self._at_rank_4(port, getattr(self, port)))
+        self.Score_mod_inputs = [tensor._at_rank(4) for tensor in self.Score_mod_inputs or ()]
+
+    def _at_rank_4(self, port: str, tensor: Tensor_attributes) -> Tensor_attributes:
+        """cuDNN tells an operand's role by its uid, so a tensor that serves twice is also given a view."""
+        offsets = tensor.get_ragged_offset()
+        if offsets is not None and len(offsets.dim) == 1:
+            offsets = self._offsets.setdefault(offsets, self._at_rank_4("offsets", offsets))
+        if len(tensor.dim) == 1 and port in _VECTOR_AXES:
+            axis, (size,), (step,) = _VECTOR_AXES[port], tensor.dim, tensor.stride
+            return tensor._view(((1,) * axis + (size, 1, 1, 1))[:4], ((size * step,) * axis + (step, 1, 1, 1))[:4])
+        if len(tensor.dim) < 4:
+            return tensor._at_rank(4)
+        if offsets is not tensor.get_ragged_offset() or tensor in self._seen:
+            return alias(tensor, tensor.dim, tensor.stride, offsets)
+        self._seen.add(tensor)
+        return tensor
+
+    def beyond_unified(self) -> str | None:
+        """The first thing that the unified operation cannot do."""
+        for name in (*self.ports, *_COMPOSITE_OPTIONS):
+            if getattr(self, name) is not _DEFAULTS[name] and _UNIFIED_PORTS.get(name, 1 << 30) > self.version:
+                return name
+        if self.is_bottom_right:
+            return "BOTTOM_RIGHT"
+        if self.Q.data_type.name not in ("HALF", "BFLOAT16"):
+            return f"{self.Q.data_type.name} data"
+        if self.compute_data_type.name != "FLOAT":
+            return f"{self.compute_data_type.name} compute"
+        return "cuDNN before 9.13.1" if self.version < 91301 else None
+
+    @property
+    def is_unified(self) -> bool:
+        if self.implementation is AttentionImplementation.AUTO:
+            return self.beyond_unified() is None
+        return self.implementation is AttentionImplementation.UNIFIED
+
+    @property
+    def loses_stats(self) -> bool:
+        """With one query, cuDNN packs the heads of a group into rows, and then misplaces ragged statistics."""
+        is_grouped = self.K.dim[1] < self.h_q or self.V.dim[1] < self.h_q
+        is_ragged = not {"Stats", "Max", "Sum_exp"}.isdisjoint(self.ragged)
+        return not self.is_backward and is_ragged and is_grouped and self.s_q == 1 and self.version < 92800

@@ -1,0 +1,201 @@
+"""What cuDNN would refuse without a reason, or accept and get wrong: one table, with the remedies.
+
+Faults that can be worked around are handled in the expansions instead.
+"""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.data_types import BITS
+from cudnn_fe._backend.enums import DataType
+from cudnn_fe._backend.library import version_text
+from cudnn_fe._graph.layout import row_major, span
+from cudnn_fe._ops.attention.nodes import FP8
+from cudnn_fe._ops.attention.problem import Problem
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Container
+
+    from cudnn_fe._graph.lowering import Target
+    from cudnn_fe._graph.node import Node
+    from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
+
+OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV")
+STATISTICS = ("Stats", "Max", "Sum_exp")
+SCORE_SHAPED = ("Bias", "dBias", "Dropout_mask", "RNG_DUMP")
+ALL, FORWARD, BACKWARD = "f16 f8 b16 b8", "f16 f8", "b16 b8"
+AMPERE, HOPPER, BLACKWELL = range(80, 90), range(90, 100), range(100, 110)
+AMPERE_KERNELS = {*AMPERE, *range(120, 130)}
+
+
+class Rule:
+    """`forms` are forward or backward, in 16 or 8 bits. `reason` is formatted with `p`, and `it`, what `applies` gave."""
+
+    def __init__(
+        self,
+        forms: str,
+        applies: Callable[[Problem], object],
+        reason: str,
+        sm: Container[int] = range(1000),
+        since: int = 0,
+        before: int = 1 << 30,
+    ) -> None:
+        self.forms, self.applies, self.reason, self.sm = forms.split(), applies, reason, sm
+        self.versions = range(since, before)
+
+
+def first(ports: tuple[str, ...], is_wrong: Callable[[Tensor], object]) -> Callable[[Problem], str | None]:
+    """A condition on several ports, which gives the first one at fault."""
+
+    def applies(p: Problem) -> str | None:
+        wrong = (port for port in ports if port in p.ports and is_wrong(getattr(p, port)))
+        return next((f"{port}, {getattr(p, port)!r}," for port in wrong), None)
+
+    return applies
+
+
+def is_misaligned(x: Tensor) -> bool:
+    axes = [axis for axis in range(x.get_ragged_offset() is not None, 3) if x.dim[axis] > 1]
+    return x.get_alignment() < 16 or any(x.stride[axis] * BITS[x.get_data_type()] % 128 for axis in axes)
+
+
+def is_unpacked(x: Tensor) -> bool:
+    steps = zip(x.dim, x.stride, row_major(x.dim), strict=True)
+    return x.get_ragged_offset() is None and any(size > 1 and step != packed for size, step, packed in steps)
+
+
+def outgrows_offsets(p: Problem) -> str | None:
+    for port in p.ragged:
+        x = getattr(p, port)
+        tokens = p.max_total_seq_len_kv if port[-1] in "KV" else p.max_total_seq_len_q
+        elements = span((1, x.dim[1], tokens, x.dim[3]) if tokens else x.dim, x.stride)
+        if elements >= 1 << 31 and x.get_ragged_offset().data_type is DataType.INT32:
+            return f"{port} can hold {elements} elements"
+    return None
+
+
+def cannot_add_a_query(p: Problem) -> bool:
+    by_query = {"Q", "O", *STATISTICS}.intersection(p.ports)
+    return not by_query <= {*p.ragged} or not p.padding_mask or not {*SCORE_SHAPED}.isdisjoint(p.ports)
+
+
+def beyond_blackwell(p: Problem, since: int) -> bool:
+    sizes = (p.d_qk, p.d_v)
+    return max(sizes) > 128 and sizes != (192, 128) and not (sizes == (256, 256) and p.version >= since)
+
+
+def is_bottom_right_causal(p: Problem) -> bool:
+    return p.is_bottom_right and p.right_bound is not None
+
+
+# fmt: off
+RULES = [
+    # Layouts and types
+    Rule(ALL, first((*OPERANDS, *SCORE_SHAPED), lambda x: x.dim[3] > 1 and x.stride[3] != 1),
+         "{it} must have stride 1 on its last axis; make a copy that has"),
+    Rule(ALL, lambda p: p.d_qk % (16 if p.is_fp8 else 8) or p.d_v % (16 if p.is_fp8 else 8),
+         "head sizes must be multiples of 8, in FP8 of 16, not {p.d_qk} and {p.d_v}; pad them with zeros"),
+    Rule(ALL, first(OPERANDS, is_misaligned),
+         "{it} needs an alignment and strides that are multiples of 16 bytes, or results are wrong; make a copy"),
+    Rule(ALL, first(STATISTICS, lambda x: x.data_type is not DataType.FLOAT),
+         "{it} must be FLOAT, which cuDNN uses whatever the type; set its data type"),
+    Rule(ALL, first(("Bias",), lambda x: x.data_type is DataType.BOOLEAN),
+         "{it} is added to the scores; use a floating type, with -inf to mask"),
+    Rule("f16 b16", first(OPERANDS, lambda x: x.data_type in FP8), "{it} is FP8; use sdpa_fp8 and sdpa_fp8_backward"),
+    Rule("f8 b8", first(("Q", "K", "V"), lambda x: x.data_type not in FP8),
+         "{it} is not FP8; use sdpa and sdpa_backward"),
+    Rule("f16 b16", lambda p: len({getattr(p, port).data_type for port in ("Q", "K", "V", "dO") if port in p.ports}) > 1,
+         "Q, K, V and dO must have one data type; convert them"),
+    Rule(ALL, outgrows_offsets,
+         "{it}, more than INT32 ragged offsets reach; use INT64 offsets, or set max_total_seq_len_q and _kv"),
+    Rule(BACKWARD, first(("Stats",), is_unpacked),
+         "{it} would be misread; make it row-major", before=92600),
+    Rule(FORWARD, first(("Stats",), is_unpacked), "{it} would be miswritten; make it row-major", before=91200),
+
+    # Masks
+    Rule(ALL, lambda p: p.alibi_mask and p.right_bound != 0, "ALiBi needs a causal mask; set causal_mask"),
+    Rule(ALL, lambda p: is_bottom_right_causal(p) and (p.Bias or p.alibi_mask or p.has_dropout),
+         "a BOTTOM_RIGHT right bound excludes bias, ALiBi and dropout; use TOP_LEFT, or put the mask in the bias"),
+    Rule(ALL, lambda p: (is_bottom_right_causal(p) or p.left_bound) and p.s_q > p.s_kv and not p.padding_mask,
+         "this band leaves some of {p.s_q} queries without any of {p.s_kv} keys; set padding_mask and the lengths"),
+    Rule(ALL, lambda p: p.score_mod and (p.alibi_mask or p.padding_mask or p.has_band),
+         "score_mod excludes ALiBi, padding_mask and bounds; apply those within it"),
+    Rule("f16", lambda p: p.SINK_TOKEN and p.s_q == 1,
+         "a sink is unsupported with one query; declare two, and give lengths of 1 with padding_mask"),
+
+    # Ragged and paged tensors
+    Rule(ALL, lambda p: p.ragged and not (p.SEQ_LEN_Q and p.SEQ_LEN_KV),
+         "ragged tensors need lengths; set padding_mask, SEQ_LEN_Q and SEQ_LEN_KV"),
+    Rule(ALL, lambda p: p.ragged, "ragged tensors are unsupported on sm{p.sm}; pad them", AMPERE, before=91801),
+    Rule(BACKWARD, lambda p: (p.max_total_seq_len_q or p.max_total_seq_len_kv) and not p.ragged,
+         "max_total_seq_len is only for ragged tensors; leave it unset"),
+    Rule(BACKWARD, lambda p: p.ragged and (p.is_deterministic_algorithm or "Stats" in p.ragged),
+         "on sm{p.sm} ragged backward is not deterministic and takes no ragged Stats; pad the tensors", AMPERE_KERNELS),
+    Rule(BACKWARD, lambda p: p.ragged and p.dBias, "on sm{p.sm} ragged tensors exclude dBias; pad them", BLACKWELL),
+    Rule(BACKWARD, lambda p: p.ragged and p.SINK_TOKEN,
+         "ragged backward with a sink reads out of bounds; pad the tensors", before=92600),
+    Rule(BACKWARD, lambda p: p.ragged and p.DSINK_TOKEN and "Stats" not in p.ragged,
+         "DSINK_TOKEN would be wrong; make Stats ragged too", since=92600, before=93000),
+    Rule(FORWARD, lambda p: p.loses_stats and cannot_add_a_query(p),
+         "with one query and grouped heads, ragged Stats would be written for only some heads; make Stats padded, "
+         "or Q and O ragged with padding_mask and no bias or dropout tensor", before=92800),
+    Rule(FORWARD, lambda p: any(table and x.dim[2] & x.dim[2] - 1 for table, x in (
+             (p.Page_table_K, p.K), (p.Page_table_V, p.V))),
+         "a page must hold a power of two of keys; choose such a page size"),
+
+    # The two implementations
+    Rule(FORWARD, lambda p: p.is_unified and p.beyond_unified(),
+         "the UNIFIED implementation excludes {it}; use AUTO or COMPOSITE"),
+    Rule(FORWARD, lambda p: p.Block_mask and not p.is_unified and (p.beyond_unified() or "COMPOSITE"),
+         "Block_mask needs the UNIFIED implementation, which excludes {it}; put the mask in a bias"),
+    Rule(FORWARD, lambda p: p.Block_mask and p.sm not in BLACKWELL,
+         "Block_mask runs only on sm10x, not sm{p.sm}; put the mask in a bias"),
+    Rule(FORWARD, lambda p: p.Block_mask, "Block_mask gives wrong results; put the mask in a bias", before=92600),
+
+    # Backward
+    Rule("b16", lambda p: p.s_q == p.s_kv == 1, "backward needs more than one query or key; pad, with padding_mask"),
+    Rule("b16", lambda p: max(p.d_qk, p.d_v) > 128, "on sm{p.sm} backward takes head sizes up to 128", AMPERE),
+    Rule("b16", lambda p: max(p.d_qk, p.d_v) > 256, "on sm{p.sm} backward takes head sizes up to 256", HOPPER),
+    Rule("b16", lambda p: beyond_blackwell(p, 92300 if p.is_deterministic_algorithm else 1 << 30),
+         "on sm{p.sm} backward takes head sizes up to 128, or 192 and 128; from cuDNN 9.23 also 256 if deterministic",
+         BLACKWELL),
+    Rule(BACKWARD, lambda p: p.is_deterministic_algorithm and (p.dBias or p.has_dropout or p.alibi_mask),
+         "on sm{p.sm} deterministic backward excludes dBias, dropout and ALiBi; turn one off", BLACKWELL),
+    Rule("b16", lambda p: p.is_deterministic_algorithm,
+         "on sm{p.sm} backward is not deterministic; turn that off", BLACKWELL, before=91800),
+    Rule("b8", lambda p: p.is_deterministic_algorithm,
+         "on sm{p.sm} FP8 backward is not deterministic; turn that off", BLACKWELL, before=91900),
+
+    # FP8
+    Rule("f8 b8", lambda p: p.sm < 90, "FP8 attention needs sm90 or later, not sm{p.sm}; use 16-bit data"),
+    Rule("f8", lambda p: p.Bias, "FP8 forward takes no bias; use 16-bit data"),
+    Rule("f8", lambda p: max(p.d_qk, p.d_v) > 256, "on sm{p.sm} FP8 takes head sizes up to 256", HOPPER),
+    Rule("b8", lambda p: not p.d_qk == p.d_v == 128 or p.ragged,
+         "on sm{p.sm} FP8 backward needs head sizes of 128 and no ragged tensors; pad them", HOPPER),
+    Rule("f8 b8", lambda p: beyond_blackwell(p, 92600),
+         "on sm{p.sm} FP8 takes head sizes up to 128, or 192 and 128; from cuDNN 9.26 also 256", BLACKWELL),
+    Rule("f8 b8", first(("O", "dQ", "dK", "dV"), lambda x: x.data_type not in FP8),
+         "on sm{p.sm} {it} must be FP8; set its data type", HOPPER),
+    Rule("f8 b8", is_bottom_right_causal, "on sm{p.sm} FP8 has no BOTTOM_RIGHT mask; use 16-bit data", HOPPER),
+    Rule("b8", lambda p: is_bottom_right_causal(p) and (p.s_q > p.s_kv or p.s_q % 64 or p.s_kv % 64),
+         "FP8 backward with BOTTOM_RIGHT needs lengths that are multiples of 64, and no more queries than keys; pad"),
+
+    # Faulty releases
+    Rule("f16 b16", lambda p: True, "attention is faulty in this release", since=91000, before=91002),
+    Rule("f8 b8", lambda p: True, "FP8 attention is faulty in this release", since=91000, before=91001),
+    Rule(ALL, lambda p: p.left_bound and p.right_bound is None and p.s_kv > 1024,
+         "a left bound alone is wrong beyond 1024 keys; set a right bound", since=91400, before=91401),
+]
+# fmt: on
+
+
+def objection(node: Node, target: Target) -> str | None:
+    p = Problem(node, target)
+    form = ("b" if p.is_backward else "f") + ("8" if p.is_fp8 else "16")
+    for rule in RULES:
+        if form in rule.forms and p.sm in rule.sm and p.version in rule.versions and (it := rule.applies(p)):
+            reason = rule.reason.format(p=p, it=it)
+            if rule.versions.stop < 1 << 30:
+                reason += f" (this is cuDNN {version_text(p.version)}; {version_text(rule.versions.stop)} lifts this)"
+            return reason
+    return None
