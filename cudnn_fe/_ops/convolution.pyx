@@ -1,6 +1,6 @@
 """Convolutions. The ratio of the channels of the image and the filter gives the number of groups."""
 
-from cudnn_fe._backend.enums import ConvolutionMode
+from cudnn_fe._backend.enums import ConvolutionMode, DataType
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import channels_last
 from cudnn_fe._graph.registry import operation
@@ -56,6 +56,14 @@ cdef class FpropNode(ConvolutionNode):
             self.refuse(f"W has {volume} elements, and cuDNN's offsets overflow above {INT32_MAX}; split the filters")
 
 
+def _factor(int attribute, double value):
+    """Alpha or beta. cuDNN accepts either width, but gives all zeros unless it is that of the arithmetic."""
+    return (
+        Fixed(attribute, c.TYPE_FLOAT, lambda a: None if a.compute_data_type is DataType.DOUBLE else value),
+        Fixed(attribute, c.TYPE_DOUBLE, lambda a: value if a.compute_data_type is DataType.DOUBLE else None),
+    )
+
+
 class ConvolutionAttributes(Attributes):
     _compute = ComputeType(c.ATTR_CONVOLUTION_COMP_TYPE, nested=True)
     _spatial_dims = Fixed(c.ATTR_CONVOLUTION_SPATIAL_DIMS, c.TYPE_INT64, lambda a: len(a.stride), nested=True)
@@ -80,5 +88,5 @@ class Conv_fprop_attributes(ConvolutionAttributes):
     W = Input(c.ATTR_OPERATION_CONVOLUTION_FORWARD_W)
     Y = Output(c.ATTR_OPERATION_CONVOLUTION_FORWARD_Y)
     _desc = Nested(c.BACKEND_CONVOLUTION_DESCRIPTOR, c.ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC)
-    _alpha = Fixed(c.ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, c.TYPE_DOUBLE, 1.0)
-    _beta = Fixed(c.ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, c.TYPE_DOUBLE, 0.0)
+    _alpha, _double_alpha = _factor(c.ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0)
+    _beta, _double_beta = _factor(c.ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0)

@@ -63,9 +63,9 @@ def _windows(a: Any, x: Array, padding_mode: PaddingMode) -> Array:
 
 
 def _interpolate(a: Any, x: Array, axis: int) -> Array:
-    """Sample at the centres of the output's cells, repeating the edges."""
-    stride = float(a.stride[axis - 2])
-    position = np.clip((np.arange(a.Y.dim[axis]) + 0.5) * stride - 0.5, 0, x.shape[axis] - 1)
+    """Sample at the centre of each window, repeating the edges."""
+    window, stride, before = (float(values[axis - 2]) for values in (a.window, a.stride, a.pre_padding))
+    position = np.clip(np.arange(a.Y.dim[axis]) * stride - before + (window - 1) / 2, 0, x.shape[axis] - 1)
     if a.resample_mode is ResampleMode.NEAREST:
         return np.asarray(np.take(x, np.floor(position + 0.5).astype(int), axis))
     below = np.floor(position).astype(int)
