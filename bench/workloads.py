@@ -11,6 +11,7 @@ import cudnn_fe as fe
 
 OUR_TYPES = {torch.bfloat16: fe.DataType.BFLOAT16, torch.float32: fe.DataType.FLOAT, torch.int32: fe.DataType.INT32}
 PEER_TYPES = {dtype: getattr(cudnn.data_type, ours.name) for dtype, ours in OUR_TYPES.items()}
+INFERENCE = cudnn.norm_forward_phase.INFERENCE
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ WORKLOADS = {
     "rmsnorm": Workload(
         lambda: [random(16, 4096, 1, 1), random(1, 4096, 1, 1), torch.full((1, 1, 1, 1), 1e-5), random(16, 4096, 1, 1)],
         lambda g, x, scale, epsilon: g.rmsnorm(x, scale, epsilon=epsilon)[0],
-        lambda g, x, scale, epsilon: g.rmsnorm(cudnn.norm_forward_phase.INFERENCE, x, scale, epsilon=epsilon)[0],
+        lambda g, x, scale, epsilon: g.rmsnorm(input=x, scale=scale, epsilon=epsilon, norm_forward_phase=INFERENCE)[0],
         lambda x, scale, epsilon: F.rms_norm(x, (4096, 1, 1), scale[0], 1e-5),
     ),
     "conv": conv(1, 64),

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 cdef class Descriptor:
     cdef void* handle
+    cdef bint holds_kernels
     cdef list parts  # descriptors that cuDNN may still refer to
 
     cdef int put_raw(self, int attribute, int kind, int64_t count, const void* data) except -1

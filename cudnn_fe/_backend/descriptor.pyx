@@ -5,7 +5,7 @@ from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from cudnn_fe._backend cimport cudnn as c
-from cudnn_fe._backend.library cimport check, cudnn, cudnn_version
+from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, relax, restore
 
 cdef enum:
     SHORT_LIST = 16
@@ -16,6 +16,7 @@ cdef Descriptor create(int kind):
     cdef Descriptor descriptor = Descriptor.__new__(Descriptor)
     cudnn_version()
     check(cudnn.cudnnBackendCreateDescriptor(kind, &descriptor.handle), "creating a descriptor")
+    descriptor.holds_kernels = kind in (c.BACKEND_EXECUTION_PLAN_DESCRIPTOR, c.BACKEND_KERNEL_CACHE_DESCRIPTOR)
     return descriptor
 
 
@@ -24,8 +25,11 @@ cdef Descriptor create(int kind):
 @cython.auto_pickle(False)
 cdef class Descriptor:
     def __dealloc__(self):
+        cdef int mode = relax() if self.holds_kernels else 0
         if self.handle != NULL:
             cudnn.cudnnBackendDestroyDescriptor(self.handle)
+        if self.holds_kernels:
+            restore(mode)
 
     @property
     def address(self) -> int:

@@ -9,7 +9,7 @@ cimport cython
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport create
-from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, driver_version
+from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, driver_version, relax, restore
 
 NO_GPU_ADVICE = 'To build plans without a GPU, pass device=DeviceProfile.named("h100") to Graph.'
 
@@ -128,11 +128,10 @@ cdef class Activation:
 
     def __enter__(self) -> None:
         self.pushed = enter(self.device.context)
-        self.mode = cu.STREAM_CAPTURE_MODE_RELAXED
-        cuda.cuThreadExchangeStreamCaptureMode(&self.mode)
+        self.mode = relax()
 
     def __exit__(self, kind, error, traceback, /) -> None:
-        cuda.cuThreadExchangeStreamCaptureMode(&self.mode)
+        restore(self.mode)
         leave(self.pushed)
         self.pushed = False
 
@@ -159,12 +158,11 @@ cdef class Buffer:
 
     def __dealloc__(self):
         global allocated
-        cdef int mode = cu.STREAM_CAPTURE_MODE_RELAXED
         if self.address and cuda.cuCtxPushCurrent_v2(self.device.context) == cu.SUCCESS:
-            cuda.cuThreadExchangeStreamCaptureMode(&mode)
+            mode = relax()
             cuda.cuMemFree_v2(self.address)
             allocated -= self.size
-            cuda.cuThreadExchangeStreamCaptureMode(&mode)
+            restore(mode)
             leave(True)
 
 

@@ -1,4 +1,4 @@
-from cudnn_fe._backend.cuda cimport CudaApi
+from cudnn_fe._backend.cuda cimport STREAM_CAPTURE_MODE_RELAXED, CudaApi
 from cudnn_fe._backend.cudnn cimport CudnnApi
 
 # Valid once cudnn_version() and driver_version(), respectively, have returned.
@@ -24,3 +24,16 @@ cdef inline int check_cuda(int status, const char* action) except -1 nogil:
         with gil:
             raise cuda_error(status, action)
     return 0
+
+
+cdef inline int relax() noexcept nogil:
+    """Let this thread allocate, load and free without breaking a stream capture. Undo it with restore()."""
+    cdef int mode = STREAM_CAPTURE_MODE_RELAXED
+    if cuda.cuThreadExchangeStreamCaptureMode != NULL:
+        cuda.cuThreadExchangeStreamCaptureMode(&mode)
+    return mode
+
+
+cdef inline void restore(int mode) noexcept nogil:
+    if cuda.cuThreadExchangeStreamCaptureMode != NULL:
+        cuda.cuThreadExchangeStreamCaptureMode(&mode)

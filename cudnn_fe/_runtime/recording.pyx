@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.device cimport Worker
-from cudnn_fe._backend.library cimport check, check_cuda, cuda
+from cudnn_fe._backend.library cimport check, check_cuda, cuda, relax, restore
 from cudnn_fe._runtime.program cimport allocate
 
 cdef enum:
@@ -39,7 +39,9 @@ cdef Recording record(Program program, uint64_t* words, bint release_gil):
 cdef class Recording:
     def __dealloc__(self):
         if self.graph != NULL:
+            mode = relax()
             cuda.cuGraphDestroy(self.graph)
+            restore(mode)
         PyMem_Free(self.launches)
         PyMem_Free(self.words)
 

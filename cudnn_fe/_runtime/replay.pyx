@@ -15,7 +15,7 @@ from cpython.mem cimport PyMem_Free
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport cuda as cu
-from cudnn_fe._backend.library cimport check_cuda, cuda
+from cudnn_fe._backend.library cimport check_cuda, cuda, relax, restore
 from cudnn_fe._runtime.program cimport allocate
 from cudnn_fe._runtime.recording cimport Launch, record
 from cudnn_fe._runtime.slots cimport Slot
@@ -164,6 +164,13 @@ cdef class Template:
         return True
 
 
+cdef void destroy(void* executable) noexcept:
+    if executable != NULL:
+        mode = relax()
+        cuda.cuGraphExecDestroy(executable)
+        restore(mode)
+
+
 @cython.final
 @cython.no_gc
 cdef class Instance:
@@ -174,8 +181,7 @@ cdef class Instance:
         self.words = <uint64_t*>allocate(template.program.width, 8)
 
     def __dealloc__(self):
-        if self.executable != NULL:
-            cuda.cuGraphExecDestroy(self.executable)
+        destroy(self.executable)
         PyMem_Free(self.words)
 
     cdef bint aim(self, uint64_t* words) except -1:
@@ -215,7 +221,7 @@ cdef class Instance:
         cdef Template template = self.template
         cdef cu.UpdateResult result
         cdef void* executable
-        cdef int status, mode = cu.STREAM_CAPTURE_MODE_RELAXED
+        cdef int status, mode
         try:
             recording = record(template.program, words, False)
         except NotSupportedError as error:
@@ -226,12 +232,11 @@ cdef class Instance:
         self.ready = False
         is_alike = self.executable != NULL and recording.shape == self.origin.shape
         if not is_alike or cuda.cuGraphExecUpdate_v2(self.executable, recording.graph, &result) != cu.SUCCESS:
-            cuda.cuThreadExchangeStreamCaptureMode(&mode)
+            mode = relax()
             status = cuda.cuGraphInstantiateWithFlags(&executable, recording.graph, 0)
-            cuda.cuThreadExchangeStreamCaptureMode(&mode)
+            restore(mode)
             check_cuda(status, "instantiating the plan's CUDA graph")
-            if self.executable != NULL:
-                cuda.cuGraphExecDestroy(self.executable)
+            destroy(self.executable)
             self.executable, self.origin = executable, recording
         memcpy(self.words, words, template.program.width * 8)
         self.current, self.ready = recording, True

@@ -78,9 +78,12 @@ def test_a_captured_graph_keeps_its_plan_and_workspace_and_then_lets_go():
     assert alive() is None
 
 
-def test_freeing_a_workspace_does_not_break_a_capture():
-    case = CASES["workspace"]
-    plan, (arrays, expected), graph = case.compile(), case.call(), torch.cuda.CUDAGraph()
+@pytest.mark.parametrize(("name", "path"), [("conv", "replay"), ("gelu", "direct"), ("workspace", "direct")])
+def test_dropping_a_plan_does_not_break_a_capture(name, path):
+    """These free a CUDA graph, compiled kernels and a workspace."""
+    case = CASES[name]
+    gc.collect()
+    plan, (arrays, expected), graph = case.compile(path), case.call(), torch.cuda.CUDAGraph()
     doomed = case.call()[0]
     torch.cuda.synchronize()
     plan.execute(*doomed, stream=torch.cuda.Stream(priority=-1))
