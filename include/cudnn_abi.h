@@ -4,7 +4,9 @@
 
 #include "symbols.h"
 
-typedef struct { int64_t numerator, denominator; } Fraction;
+typedef struct { /* cudnnFraction_t */
+    int64_t numerator, denominator;
+} Fraction;
 
 #define CUDNN_FUNCTIONS(F) \
     F(size_t, cudnnGetVersion, (void)) \

@@ -59,8 +59,8 @@ cdef int load_cudnn() except -1:
     cdef void* library = open_library(discovery.CUDNN, RTLD_NOLOAD)
     origin, failures = "already in the process", []
     if library == NULL:
-        for path, origin in discovery.cudnn_candidates():
-            library = open_library(path)
+        for path, place in discovery.cudnn_candidates():
+            library, origin = open_library(path), place
             if library != NULL:
                 break
             failures.append(os.fsdecode(dlerror()))

@@ -77,7 +77,7 @@ cdef class OperationGraph:
         cuDNN tries engines until it has as many as were asked for, so asking for one is far quicker.
         """
         cdef Descriptor query = create(c.BACKEND_ENGINEHEUR_DESCRIPTOR)
-        cdef list answers
+        cdef list answers = []
         query.put(c.ATTR_ENGINEHEUR_OPERATION_GRAPH, c.TYPE_BACKEND_DESCRIPTOR, self.descriptor)
         query.put(c.ATTR_ENGINEHEUR_MODE, c.TYPE_HEUR_MODE, mode)
         if self.sm_count:
@@ -89,7 +89,8 @@ cdef class OperationGraph:
             try:
                 query.finalize_without_gil(b"the heuristics query")
                 most = most or query.count(c.ATTR_ENGINEHEUR_RESULTS, c.TYPE_BACKEND_DESCRIPTOR)
-                answers = query.descriptors(c.ATTR_ENGINEHEUR_RESULTS, c.BACKEND_ENGINECFG_DESCRIPTOR, most) if most else []
+                if most:
+                    answers = query.descriptors(c.ATTR_ENGINEHEUR_RESULTS, c.BACKEND_ENGINECFG_DESCRIPTOR, most)
             except Error as error:
                 return [], str(error)
             reasons = last_reasons()

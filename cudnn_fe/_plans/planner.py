@@ -72,6 +72,8 @@ class Planner:
         self._nodes = primitives(graph, self._target)
         if not self._nodes:
             raise NotSupportedError("the graph only views its inputs, so there is nothing for cuDNN to run")
+        pins = (node.pinned_engine(self._target) for node in graph._nodes if hasattr(node, "pinned_engine"))
+        self._pinned = next(filter(None, pins), None)
         lowering = Lowering(self._nodes, self._target)
         try:
             self.operations = OperationGraph(lowering.operations, where, sm_count)
@@ -94,9 +96,17 @@ class Planner:
     def add_heuristics(self, modes: list[HeurMode]) -> None:
         if not modes:
             raise InvalidGraphError("no heuristics mode was given")
+        if self.is_empty and self._add_pinned():
+            return
         self._questions += [(mode, most) for mode in modes for most in (1, 0)]
         if next(self._candidates(), None) is None:
             raise self._unsupported("cuDNN has no engine for this graph", [])
+
+    def _add_pinned(self) -> bool:
+        """A node may know the only engine that keeps its promises, such as determinism, which no note tells."""
+        if self._pinned is not None:
+            self.add_engine(*self._pinned)
+        return self._pinned is not None
 
     def add_engine(self, engine: int, knobs: Mapping[KnobType | int, int]) -> int:
         if not hasattr(knobs, "items") or not all(type(knob) in (KnobType, int) for knob in knobs):

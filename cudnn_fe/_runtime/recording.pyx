@@ -68,7 +68,7 @@ cdef class Recording:
                 fill = <cu.MemsetParams*>self.extend(launch, sizeof(cu.MemsetParams))
                 check_cuda(cuda.cuGraphMemsetNodeGetParams(launch.node, fill), "reading a memset node")
             elif launch.kind != cu.GRAPH_NODE_TYPE_EMPTY:
-                raise NotSupportedError(f"it enqueues more than kernels and fills (a node of CUDA's type {launch.kind})")
+                raise NotSupportedError(f"it enqueues more than kernels and fills (CUDA node type {launch.kind})")
             self.note(&launch.kind, sizeof(int))
             self.note(&launch.size, sizeof(size_t))
         if edges:

@@ -96,7 +96,8 @@ cdef class Slot:
         cdef int axis
         if view.element != self.element and not (self.packed and holds_packed(self, view.element)):
             remedy = "; BOOLEAN is eight values to a uint8, lowest bit first" * (self.data_type is DataType.BOOLEAN)
-            self.refuse(f"the array holds {element_name(view.element)}, but the tensor is {self.data_type.name}{remedy}")
+            held = element_name(view.element)
+            self.refuse(f"the array holds {held}, but the tensor is {self.data_type.name}{remedy}")
         if self.ragged:
             return 0
         if self.packed:
@@ -115,7 +116,8 @@ cdef class Slot:
         for axis in range(self.rank):
             if view.strides[axis] != self.strides[axis] and self.dims[axis] != 1:
                 self.refuse(
-                    f"the array has stride {view.strides[axis]} on axis {axis}, but the tensor has {self.strides[axis]} "
+                    f"the array has stride {view.strides[axis]} on axis {axis}, "
+                    f"but the tensor has {self.strides[axis]} "
                     f"(strides {as_tuple(view.strides, view.rank)}, not {self.stride}, in elements)"
                 )
         return 0

@@ -21,7 +21,7 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _normal_cdf(x: Array) -> Array:
-    return 0.5 * (1 + _erf(x / math.sqrt(2)))
+    return np.asarray(0.5 * (1 + _erf(x / math.sqrt(2))))
 
 
 def _gelu_tanh(x: Array) -> Array:
@@ -30,7 +30,7 @@ def _gelu_tanh(x: Array) -> Array:
 
 def _relu(a: Any, x: Array) -> Array:
     below = a.relu_lower_clip + (a.relu_lower_clip_slope * (x - a.relu_lower_clip) if a.relu_lower_clip_slope else 0)
-    return np.where(x <= a.relu_lower_clip, below, np.minimum(x, a.relu_upper_clip))
+    return np.asarray(np.where(x <= a.relu_lower_clip, below, np.minimum(x, a.relu_upper_clip)))
 
 
 def _divide(a: Any, x: Array, y: Array) -> Array:

@@ -1,0 +1,58 @@
+# Every target does its own set-up, in .venv.
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+PIP := $(BIN)/pip install --quiet
+# A machine without a GPU gets CUDA 12, to match the user-mode driver that is fetched for it.
+CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: 1[3-9]'),13,12)
+CUDNN := nvidia-cudnn-cu$(CUDA)==9.19.0.56
+WORKERS ?= auto
+
+export PATH := $(BIN):$(PATH)
+export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.driver
+export CUDNN_FE_TEST_OLD_PEER := $(CURDIR)/.venv/old-peer
+
+.PHONY: demo test lint bench generate install clean
+
+demo: install
+	python examples/resnet18.py $(PHOTO)
+
+# Not `python -m pytest`, which would import the unbuilt sources in place of the installed package.
+test: .venv/test install
+	pytest -n $(WORKERS) --maxprocesses 16 $(ARGS)
+
+lint: .venv/test install
+	ruff check
+	ruff format --check
+	cython-lint $$(find cudnn_fe -name '*.pyx' -o -name '*.pxd')
+	mypy
+	cd tools && python -m mypy.stubtest cudnn_fe --allowlist stubtest-allowlist.txt --mypy-config-file ../pyproject.toml
+	python tools/stubs.py --check
+
+bench: .venv/test install
+	pytest bench -q --benchmark-quiet --benchmark-json build/bench.json
+	python bench/report.py build/bench.json $(ARGS)
+
+generate: .venv/test install
+	python tools/stubs.py
+
+install: .venv/base
+	python tools/fetch_driver.py .driver
+	$(PIP) --no-build-isolation --no-deps --force-reinstall --config-settings=build-dir=build/wheel .
+
+.venv/base: requirements/base.txt pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) -r requirements/base.txt $(CUDNN)
+	$(PIP) --no-build-isolation --config-settings=build-dir=build/wheel '.[cu$(CUDA)]'
+	touch $@
+
+# PyTorch may bring a cuDNN of its own into the same folder, so ours goes in again after it.
+.venv/test: .venv/base requirements/test.txt
+	$(PIP) -r requirements/test.txt
+	$(if $(wildcard /dev/nvidiactl),$(PIP) timm $(if $(filter 12,$(CUDA)),torch==2.9.1))
+	test $$($(BIN)/pip list 2>/dev/null | grep -c '^nvidia-cudnn-cu') = 1 || $(PIP) --no-deps --force-reinstall $(CUDNN)
+	$(PIP) --no-deps nvidia-cudnn-frontend==1.35.1
+	$(PIP) --no-deps --upgrade --target $(CUDNN_FE_TEST_OLD_PEER) nvidia-cudnn-frontend==1.18.0
+	touch $@
+
+clean:
+	rm -rf .venv .driver build

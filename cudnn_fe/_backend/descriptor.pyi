@@ -1,0 +1,6 @@
+from typing import final
+
+@final
+class Descriptor:
+    @property
+    def address(self) -> int: ...

@@ -1,0 +1,3 @@
+from cudnn_fe._backend.enums import DataType
+
+def describe(array: object) -> tuple[tuple[int, ...], tuple[int, ...], DataType | None, str, int | None]: ...

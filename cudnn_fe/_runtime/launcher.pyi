@@ -1,0 +1,25 @@
+from typing import Any, final
+
+from typing_extensions import disjoint_base
+
+from cudnn_fe._runtime.replay import Template
+from cudnn_fe._runtime.slots import Slot
+
+@disjoint_base
+class Launcher:
+    def __call__(self, *inputs: Any, stream: Any = None, workspace: Any = None) -> Any: ...
+    def execute(self, *arrays: Any, stream: Any = None, workspace: Any = None) -> None: ...
+    def bind(self, *arrays: Any, stream: Any = None, workspace: Any = None) -> BoundCall: ...
+    def _attach(
+        self,
+        template: Template,
+        slots: tuple[Slot, ...],
+        order: list[int],
+        input_count: int,
+        constants: dict[int, Any],
+        replays: bool,
+    ) -> None: ...
+
+@final
+class BoundCall:
+    def launch(self) -> None: ...

@@ -1,0 +1,135 @@
+"""The checks of a call's arguments. They come before any launch, so a plan for a profile makes them too."""
+
+import ctypes
+
+import numpy as np
+import pytest
+from support import FLOAT, HALF, profile
+
+import cudnn_fe as fe
+
+pytestmark = pytest.mark.cudnn
+PASSED = pytest.raises(fe.NotSupportedError, match="built for a device profile")
+
+
+class Claimed:
+    """A host array whose DLPack description says that it is on a GPU."""
+
+    def __init__(self, array, gpu=0):
+        self.array, self.gpu = array, gpu
+
+    def __dlpack_device__(self):
+        return 2, self.gpu
+
+    def __dlpack__(self, stream):
+        capsule, pointer_of = self.array.__dlpack__(), ctypes.pythonapi.PyCapsule_GetPointer
+        pointer_of.restype, pointer_of.argtypes = ctypes.c_void_p, [ctypes.py_object, ctypes.c_char_p]
+        (ctypes.c_int * 2).from_address(pointer_of(capsule, b"dltensor") + 8)[:] = 2, self.gpu
+        return capsule
+
+
+def array(*shape, dtype=np.float16):
+    return np.zeros(shape, dtype)
+
+
+@pytest.fixture(scope="module")
+def built():
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    x, gain = g.tensor([1, 4, 8], name="x"), g.tensor([1], data_type=FLOAT, is_pass_by_value=True, name="gain")
+    y = g.mul(x, gain).set_name("y")
+    return g, g.compile(outputs=[y])
+
+
+@pytest.fixture(params=["execute", "bind"])
+def call(request, built):
+    return getattr(built[1], request.param)
+
+
+GOOD = Claimed(array(1, 4, 8))
+
+
+@pytest.mark.parametrize("x", [GOOD, Claimed(array(3, 4, 8)[::3]), 0x7000_0000])
+@pytest.mark.parametrize(
+    "gain", [2.0, 2, np.float64(2), np.float16(2), array(dtype=np.float32), array(1, 1, dtype="f")]
+)
+def test_right_arguments_pass(call, x, gain):
+    with PASSED:
+        call(x, gain, GOOD)
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (array(1, 4, 8), "in host memory, but the plan needs it on GPU 0"),
+        (Claimed(array(1, 4, 8), gpu=1), "on GPU 1, but the plan is for GPU 0"),
+        (Claimed(array(1, 4, 8, dtype=np.float32)), "holds float32, but the tensor is HALF"),
+        (Claimed(array(1, 4, 8, dtype=bool)), "holds bool"),
+        (Claimed(array(4, 8)), r"shape \(4, 8\), but the tensor has dims \(1, 4, 8\)"),
+        (Claimed(array(1, 4, 9)), "size 9 on axis 2, but the tensor has 8"),
+        (Claimed(array(1, 4, 16)[..., :8]), "stride 16 on axis 1, but the tensor has 8"),
+        (Claimed(array(33)[1:].reshape(1, 4, 8)), "not a multiple of the tensor's alignment, 16"),
+        (Claimed(array(*[1] * 9)), "rank 9"),
+        (None, "NoneType offers neither DLPack nor"),
+        (1.5, "float offers neither"),
+        (0, "0 is not an address"),
+        (2**64, "is not an address"),
+    ],
+)
+def test_a_wrong_array_is_named(call, x, message):
+    with pytest.raises(fe.BindingError, match=f"input 0 'x': .*{message}"):
+        call(x, 2.0, GOOD)
+    with pytest.raises(fe.BindingError, match=f"output 0 'y': .*{message}"):
+        call(GOOD, 2.0, x)
+
+
+@pytest.mark.parametrize(
+    ("gain", "message"),
+    [
+        ("2", "FLOAT cannot hold '2'"),
+        (None, "cannot hold None"),
+        (1e300, "cannot hold"),
+        (array(1), "holds float16, but the tensor is FLOAT"),
+        (array(2, dtype=np.float32), "one value"),
+        (Claimed(array(1, dtype=np.float32)), "not on a GPU"),
+    ],
+)
+def test_a_wrong_scalar_is_named(call, gain, message):
+    with pytest.raises(fe.BindingError, match=f"input 1 'gain': .*{message}"):
+        call(GOOD, gain, GOOD)
+
+
+@pytest.mark.parametrize("stream", ["default", -1, 7, 1.0, GOOD])
+def test_a_wrong_stream(call, stream):
+    with pytest.raises(fe.BindingError, match="stream must be"):
+        call(GOOD, 2.0, GOOD, stream=stream)
+
+
+def test_the_count(built, call):
+    with pytest.raises(
+        fe.BindingError, match=r"takes 3 arguments \(input 0 'x'; input 1 'gain'; output 0 'y'\), not 2"
+    ):
+        call(GOOD, 2.0)
+    with pytest.raises(fe.BindingError, match="takes 2 arguments"):
+        built[1](GOOD, 2.0, GOOD)
+
+
+def test_the_mapping_of_the_staged_execute(built):
+    g, plan = built
+    g.build()
+    (x, gain), (y,) = plan.inputs, plan.outputs
+    with PASSED:
+        g.execute({x: GOOD, gain.get_uid(): 2.0, y: GOOD})
+    for arrays, message in [
+        ({x: GOOD, y: GOOD}, "no array for Tensor\\('gain'"),
+        ({"x": GOOD}, "tensors or uids"),
+        ({fe.Graph().tensor([1], uid=1): GOOD}, "another graph"),
+        ([GOOD], "takes a mapping"),
+    ]:
+        with pytest.raises(fe.BindingError, match=message):
+            g.execute(arrays)
+
+
+def test_objects_that_no_graph_made_refuse_to_run():
+    for use in (fe.Plan, fe.Plan.__new__(fe.Plan).execute, fe.Plan.__new__(fe.Plan), fe.BoundCall().launch):
+        with pytest.raises(fe.InvalidGraphError, match="comes from"):
+            use()
