@@ -37,6 +37,7 @@ enum {
     STREAM_CAPTURE_STATUS_NONE = 0,
     GRAPH_NODE_TYPE_KERNEL = 0,
     GRAPH_NODE_TYPE_MEMSET = 2,
+    GRAPH_NODE_TYPE_GRAPH = 4,
     GRAPH_NODE_TYPE_EMPTY = 5,
     GRAPH_USER_OBJECT_MOVE = 1,
     USER_OBJECT_NO_DESTRUCTOR_SYNC = 1,
@@ -91,6 +92,8 @@ enum {
     F(int, cuGraphKernelNodeGetParams_v2, (void *, KernelParams *)) \
     F(int, cuGraphKernelNodeGetAttribute, (void *, int, LaunchAttribute *)) \
     F(int, cuGraphMemsetNodeGetParams, (void *, MemsetParams *)) \
+    F(int, cuGraphAddChildGraphNode, (void **, void *, void **, size_t, void *)) \
+    F(int, cuGraphDestroyNode, (void *)) \
     F(int, cuGraphInstantiateWithFlags, (void **, void *, uint64_t)) \
     F(int, cuGraphExecKernelNodeSetParams_v2, (void *, void *, const KernelParams *)) \
     F(int, cuGraphExecMemsetNodeSetParams, (void *, void *, const MemsetParams *, void *)) \

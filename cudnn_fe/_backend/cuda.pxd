@@ -23,7 +23,7 @@ cdef extern from "cuda_abi.h" nogil:
         SUCCESS, ERROR_INVALID_VALUE, ERROR_OUT_OF_MEMORY, STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING
         STREAM_CAPTURE_MODE_RELAXED, STREAM_CAPTURE_STATUS_NONE, GRAPH_NODE_TYPE_KERNEL, GRAPH_NODE_TYPE_MEMSET
         GRAPH_NODE_TYPE_EMPTY, GRAPH_USER_OBJECT_MOVE, USER_OBJECT_NO_DESTRUCTOR_SYNC, LAUNCH_PARAM_END_AS_INT
-        LAUNCH_PARAM_BUFFER_POINTER_AS_INT, LAUNCH_PARAM_BUFFER_SIZE_AS_INT
+        LAUNCH_PARAM_BUFFER_POINTER_AS_INT, LAUNCH_PARAM_BUFFER_SIZE_AS_INT, GRAPH_NODE_TYPE_GRAPH
         LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN
         POINTER_ATTRIBUTE_DEVICE_ORDINAL, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
         DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
@@ -69,6 +69,8 @@ cdef extern from "cuda_abi.h" nogil:
         int cuGraphKernelNodeGetParams_v2(void*, KernelParams*) nogil
         int cuGraphKernelNodeGetAttribute(void*, int, LaunchAttribute*) nogil
         int cuGraphMemsetNodeGetParams(void*, MemsetParams*) nogil
+        int cuGraphAddChildGraphNode(void**, void*, void**, size_t, void*) nogil
+        int cuGraphDestroyNode(void*) nogil
         int cuGraphInstantiateWithFlags(void**, void*, uint64_t) nogil
         int cuGraphExecKernelNodeSetParams_v2(void*, void*, const KernelParams*) nogil
         int cuGraphExecMemsetNodeSetParams(void*, void*, const MemsetParams*, void*) nogil
