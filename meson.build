@@ -13,7 +13,7 @@ extensions = {
   '_ops': ['convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['primitives'],
   '_plans': ['engines'],
-  '_runtime': ['arrays', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams'],
+  '_runtime': ['arrays', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing'],
 }
 
 # Bounds stay checked, since no misuse from Python may crash the interpreter.
@@ -23,10 +23,8 @@ if get_option('debug')
 endif
 
 dl = meson.get_compiler('c').find_library('dl', required: false)
-sources = []
 foreach package, modules : extensions
   foreach module : modules
-    sources += package / module + '.pyx'
     py.extension_module(
       module,
       'cudnn_fe' / package / module + '.pyx',
@@ -40,4 +38,5 @@ foreach package, modules : extensions
   endforeach
 endforeach
 
-install_subdir('cudnn_fe', install_dir: py.get_install_dir(), exclude_files: sources)
+# The Cython sources ship too: the disk cache takes its fingerprint from them.
+install_subdir('cudnn_fe', install_dir: py.get_install_dir())

@@ -30,16 +30,17 @@ class Bare:
     def __init__(self, plan, by_slot):
         """`by_slot` has an array for each slot of the plan's program."""
         self.loop, self.cudnn, self.cuda = libraries()
-        program = plan._template.program
+        program = plan._build.program
+        (step,) = program.steps
         self.kept = [plan, by_slot, torch.empty(program.workspace_size + 1, dtype=torch.uint8, device="cuda")]
-        self.plan, self.handle, self.pack = c_void_p(program.plan.address), c_void_p(), c_void_p()
+        self.plan, self.handle, self.pack = c_void_p(step.plan.address), c_void_p(), c_void_p()
         addresses = [
             by_slot[datum].data_ptr() + offset if kind == sources.ARGUMENT else ctypes.cast(datum, c_void_p).value
-            for _, kind, datum, offset in program.sources
+            for _, kind, datum, offset in step.sources
         ]
         check(self.cudnn.cudnnCreate(byref(self.handle)))
         check(self.cudnn.cudnnBackendCreateDescriptor(VARIANT_PACK, byref(self.pack)))
-        self.set(UNIQUE_IDS, INT64, [source[0] for source in program.sources])
+        self.set(UNIQUE_IDS, INT64, [source[0] for source in step.sources])
         self.set(DATA_POINTERS, VOID_PTR, addresses)
         self.set(WORKSPACE, VOID_PTR, [self.kept[-1].data_ptr()])
         check(self.cudnn.cudnnBackendFinalize(self.pack))

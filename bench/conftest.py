@@ -1,4 +1,8 @@
+import os
+
 import pytest
+
+os.environ["CUDNN_FE_CACHE"] = "0"  # no result may depend on what an earlier run left
 
 TURNS = range(3)  # every contender runs once in each turn, so that a drift of the machine reaches them all
 

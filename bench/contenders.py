@@ -8,7 +8,9 @@ import cupy
 import ml_dtypes
 import torch
 from bare import Bare
-from workloads import OUR_TYPES, PEER_TYPES, our_graph, peer_graph
+from workloads import GPU_BOUND, OUR_TYPES, PEER_TYPES, all_workloads, our_graph, peer_graph
+
+import cudnn_fe as fe
 
 ROTATION = 300  # more buffers than any cache of ours or the peer's holds
 
@@ -44,7 +46,7 @@ class Contenders:
         g = our_graph()
         tensors = workload.define(g, workload.ours, workload.describe(self.arrays, OUR_TYPES))
         self.plan = g.compile(inputs=tensors[:-1], outputs=tensors[-1:])
-        self.by_slot = [self.arrays[tensors.index(tensor)] for tensor in g._structure()[1]]
+        self.by_slot = [self.arrays[tensors.index(tensor)] for tensor in self.plan._job.arguments]
 
         self.peer = peer_graph(peer_handle())
         tensors = workload.define(self.peer, workload.peer, workload.describe(self.arrays, PEER_TYPES))
@@ -76,7 +78,7 @@ class Contenders:
 
     def check(self, name):
         """A contender that is timed must compute what PyTorch does."""
-        if name in ("PyTorch", "call"):
+        if name in ("PyTorch", "call", "jit"):
             return
         is_rotating = "rotating" in name
         output = self.rotating[0][-1] if is_rotating else self.arrays[-1]
@@ -97,4 +99,10 @@ WAYS = {
     "execute, rotating": lambda c: repeat(c.plan.execute, *map(tuple, c.rotating)),
     "execute, CuPy": lambda c: repeat(c.plan.execute, tuple(map(as_cupy, c.arrays))),
     "call": lambda c: repeat(c.plan, tuple(c.arrays[:-1])),
+    "jit": lambda c: repeat(fe.jit(c.workload.ours), tuple(c.arrays[:-1])),
 }
+
+
+@functools.cache
+def contenders(name):
+    return Contenders((all_workloads() | GPU_BOUND)[name])

@@ -20,6 +20,11 @@ RATIOS = {
     "plan.execute, CuPy, against the peer": ("host time", "peer", "execute, CuPy", None),
     "with GPU time, against the peer": ("with GPU time", "peer", "execute", None),
     "defining and validating against the peer": ("defining and validating", "peer", "ours", 10),
+    "a first build against the peer": ("first build", "peer", "ours", 1),
+    "building again against the peer": ("build again", "peer", "ours", 100),
+    "building in a new process against the peer": ("build in a new process", "peer", "ours", 5),
+    "32 builds against the peer": ("32 builds", "peer", "ours", 5),
+    "autotuning against the first engine": ("GPU time", "default", "autotuned", None),
     "import against the peer": ("import", "peer", "ours", 5),
 }
 
@@ -30,6 +35,10 @@ def read(path):
     for result in json.loads(Path(path).read_text())["benchmarks"]:
         if "table" in (info := result["extra_info"]):
             samples[info["table"], info["way"], info["workload"]].append(result["stats"]["median"] / info["calls"])
+            if "longest stall" in info:
+                samples[f"longest stall in {info['table']}", info["way"], info["workload"]].append(
+                    info["longest stall"]
+                )
     tables = defaultdict(lambda: defaultdict(dict))
     for (table, way, workload), values in samples.items():
         baseline = median(samples.get((table, "nothing", workload), [0]))

@@ -2,20 +2,13 @@
 
 import functools
 import time
-from importlib.util import find_spec
 
 import pytest
 import torch
-from contenders import WAYS, Contenders, peer_handle
-from workloads import GPU_BOUND, OUR_TYPES, PEER_TYPES, WORKLOADS, our_graph, peer_graph
+from contenders import WAYS, contenders, peer_handle
+from workloads import GPU_BOUND, OUR_TYPES, PEER_TYPES, all_workloads, our_graph, peer_graph
 
-if find_spec("attention") and hasattr(__import__("attention"), "WORKLOADS"):
-    WORKLOADS = WORKLOADS | __import__("attention").WORKLOADS
-
-
-@functools.cache
-def contenders(name):
-    return Contenders((WORKLOADS | GPU_BOUND)[name])
+WORKLOADS = all_workloads()
 
 
 @pytest.mark.parametrize("way", WAYS)

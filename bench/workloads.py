@@ -89,3 +89,10 @@ WORKLOADS = {
     "conv": conv(1, 64),
 }
 GPU_BOUND = {"large matmul": matmul(8192, 8192), "large conv": conv(64, 256)}
+
+
+def all_workloads():
+    """The six small workloads."""
+    import attention  # which builds on this module
+
+    return WORKLOADS | attention.WORKLOADS

@@ -1,7 +1,7 @@
 """The cuDNN frontend graph API, at a fraction of the usual cost per call."""
 
 from cudnn_fe import _ops
-from cudnn_fe._api import Graph
+from cudnn_fe._api import Graph, compile_all
 from cudnn_fe._backend.enums import (
     BehaviorNote,
     DataType,
@@ -13,6 +13,7 @@ from cudnn_fe._backend.enums import (
 from cudnn_fe._backend.errors import (
     BackendError,
     BindingError,
+    CacheMissError,
     Error,
     FileFormatError,
     InvalidGraphError,
@@ -23,9 +24,12 @@ from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops import *  # noqa: F403
 from cudnn_fe._ops import attention as _attention
 from cudnn_fe._ops.attention import *  # noqa: F403
-from cudnn_fe._plans.plan import Plan
+from cudnn_fe._plan import Plan
+from cudnn_fe._plans.cache import cache
+from cudnn_fe._plans.engines import KernelCache
 from cudnn_fe._runtime.launcher import BoundCall
 from cudnn_fe._staged import BuildPlanPolicy
+from cudnn_fe._varying import jit
 
 __version__ = "0.1.0"
 
@@ -35,6 +39,7 @@ __all__ = [
     "BindingError",
     "BoundCall",
     "BuildPlanPolicy",
+    "CacheMissError",
     "DataType",
     "DeviceProfile",
     "Error",
@@ -42,12 +47,16 @@ __all__ = [
     "Graph",
     "HeurMode",
     "InvalidGraphError",
+    "KernelCache",
     "KnobType",
     "NotSupportedError",
     "NumericalNote",
     "Plan",
     "TensorReordering",
     "Tensor_attributes",
+    "cache",
+    "compile_all",
+    "jit",
 ]
 __all__ += _ops.__all__
 __all__ += _attention.__all__

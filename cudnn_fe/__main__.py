@@ -3,49 +3,175 @@
 from __future__ import annotations
 
 import argparse
+import shutil
 import sys
+import time
+from concurrent.futures import Future, as_completed
+from pathlib import Path
 
-import cudnn_fe
+import cudnn_fe as fe
 from cudnn_fe._backend import discovery, library
 from cudnn_fe._backend.device import NO_GPU_ADVICE, device_count, get_device
-from cudnn_fe._backend.errors import BackendError, Error
+from cudnn_fe._plans import container
+from cudnn_fe._plans.build import Choice
+from cudnn_fe._storing import graph_from_bytes
 
 
 def info(options: argparse.Namespace) -> int:
     """Say which libraries and GPUs there are, or what to install."""
-    print(f"cudnn_fe {cudnn_fe.__version__}, Python {sys.version.split()[0]}")
+
+    def place(name: str) -> str:
+        found = library.locate(name)
+        return f"{found[0]} ({found[1]})" if found else 'not found; the extras "cu12" and "cu13" install it'
+
+    print(f"cudnn_fe {fe.__version__}, Python {sys.version.split()[0]}")
     status = 0
     try:
         version, cuda = library.version_text(library.cudnn_version()), library.cudnn_cuda_major()
-        print(f"cuDNN {version} for CUDA {cuda}: {_place('cuDNN')}")
+        print(f"cuDNN {version} for CUDA {cuda}: {place('cuDNN')}")
         for name in discovery.companions(cuda):
-            print(f"{name}: {_place(name)}")
-    except BackendError as error:
+            print(f"{name}: {place(name)}")
+    except fe.BackendError as error:
         print(error)
         status = 1
     try:
         driver = library.driver_version()
-        print(f"driver for CUDA {driver // 1000}.{driver % 1000 // 10}: {_place('driver')}")
+        print(f"driver for CUDA {driver // 1000}.{driver % 1000 // 10}: {place('driver')}")
         for device in map(get_device, range(device_count())):
             print(f"{device!r}: sm{device.sm}")
-    except BackendError as error:
+    except fe.BackendError as error:
         print(f"No GPU: {error}. {NO_GPU_ADVICE}")
     return status
 
 
-def _place(name: str) -> str:
-    found = library.locate(name)
-    return f"{found[0]} ({found[1]})" if found else 'not found; the extras "cu12" and "cu13" install it'
+def compile_graphs(options: argparse.Namespace) -> int:
+    """Compile graph JSON into the disk cache, or into plan files. With --gpu this needs no GPU."""
+    device = None
+    if options.gpu is not None:
+        is_file = Path(options.gpu).is_file()
+        device = (
+            fe.DeviceProfile.from_json(Path(options.gpu).read_bytes())
+            if is_file
+            else fe.DeviceProfile.named(options.gpu)
+        )
+    fe.cache.configure(
+        never_build=False, folder=options.cache, disk=options.output is None or options.cache is not None
+    )
+    if options.output is not None:
+        if len({path.stem for path in options.graphs}) < len(options.graphs):
+            raise fe.Error("two graphs have the same file name, so their plan files would collide")
+        options.output.mkdir(parents=True, exist_ok=True)
+
+    paths: dict[Future[fe.Plan], Path] = {}
+    failures = []
+    for path in options.graphs:
+        try:
+            paths[fe.Graph.from_json(path.read_bytes(), device=device).compile_async()] = path
+        except (fe.Error, OSError) as error:
+            failures.append(f"{path}: {error}")
+    for done, future in enumerate(as_completed(paths), 1):
+        try:
+            plan = future.result()
+            if options.output is not None:
+                (options.output / f"{paths[future].stem}.plan").write_bytes(plan.to_bytes())
+        except (fe.Error, OSError) as error:
+            failures.append(f"{paths[future]}: {error}")
+        _show_progress(done, len(paths), paths[future].name)
+    if options.output is None and fe.cache._unstored:
+        failures.append(f"{fe.cache._unstored} plans could not be stored in {fe.cache.folder}")
+    for failure in failures:
+        print(f"error: {failure}", file=sys.stderr)
+    if not failures:
+        print(f"{len(paths)} plans are in {options.output or fe.cache.folder}")
+    return int(bool(failures))
+
+
+def _show_progress(done: int, total: int, name: str) -> None:
+    bar = f"[{'#' * (30 * done // total):30}] {done}/{total} {name}"
+    if sys.stderr.isatty():
+        print(f"\r{bar[: shutil.get_terminal_size().columns - 1]}\x1b[K", end="\n" * (done == total), file=sys.stderr)
+    else:
+        print(bar, file=sys.stderr)
+
+
+def inspect(options: argparse.Namespace) -> int:
+    """Describe a graph's JSON or a plan file. This needs neither cuDNN nor a GPU."""
+    data = options.file.read_bytes()
+    is_plan = data.startswith(container.MAGIC)
+    header = container.unpack("plan", data)[0] if is_plan else None
+    graph = graph_from_bytes(fe.Graph, data, None) if is_plan else fe.Graph.from_json(data)
+    try:
+        graph.validate()
+    finally:
+        print(graph.to_dot() if options.dot else repr(graph))
+    if header is not None and not options.dot:
+        print(f"built for {header['gpu']} with cuDNN {library.version_text(header['cudnn'])}")
+        print(f"engines: {', '.join(Choice.from_dict(step).name for step in header['steps'])}")
+        print(f"workspace: {header['workspace_size']} bytes")
+    return 0
+
+
+def cache(options: argparse.Namespace) -> int:
+    """List the disk cache, or clear it."""
+    fe.cache.configure(folder=options.cache)
+    folder = fe.cache._folder
+    if options.action == "clear":
+        print(f"removed {folder.clear()} files from {folder.path}")
+        return int(bool(folder.entries()))
+    entries = folder.entries()
+    for last_use, size, path in entries:
+        try:
+            header = container.unpack("cache entry", Path(path).read_bytes())[0]
+            version, operations = library.version_text(header["cudnn"]), " ".join(header["operations"])
+            summary = f"{header['gpu']}  cuDNN {version}  {operations[:60]}"
+        except (fe.Error, OSError) as error:
+            summary = f"unusable: {error}"
+        print(f"{time.strftime('%Y-%m-%d %H:%M', time.localtime(last_use))}  {size:>9}  {summary}")
+    print(
+        f"{len(entries)} entries, {sum(size for _, size, _ in entries)} of {folder.max_bytes} bytes, in {folder.path}"
+    )
+    return 0
+
+
+def run(options: argparse.Namespace) -> int:
+    """Run a script in which `import cudnn` gives cudnn_fe.compat."""
+    from cudnn_fe.compat._run import run as run_script
+
+    return run_script(options.script, options.arguments)
+
+
+def parser() -> argparse.ArgumentParser:
+    main = argparse.ArgumentParser(prog="python -m cudnn_fe")
+    commands, parsers = main.add_subparsers(required=True, metavar="command"), {}
+    for name, action in {
+        "info": info,
+        "compile": compile_graphs,
+        "inspect": inspect,
+        "cache": cache,
+        "run": run,
+    }.items():
+        parsers[name] = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
+        parsers[name].set_defaults(run=action)
+    parsers["compile"].add_argument("graphs", nargs="+", type=Path, help="files that Graph.to_json wrote")
+    parsers["compile"].add_argument("--gpu", help="a profile's name, such as h100, or its JSON file (default: GPU 0)")
+    parsers["compile"].add_argument("-o", "--output", type=Path, help="a folder for plan files")
+    parsers["inspect"].add_argument("file", type=Path)
+    parsers["inspect"].add_argument("--dot", action="store_true", help="print the graph for Graphviz")
+    parsers["cache"].add_argument("action", nargs="?", choices=["list", "clear"], default="list")
+    for name in ("compile", "cache"):
+        parsers[name].add_argument("--cache", help="the cache's folder (default: CUDNN_FE_CACHE_DIR, or the user's)")
+    parsers["run"].add_argument("script")
+    parsers["run"].add_argument("arguments", nargs=argparse.REMAINDER)
+    return main
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m cudnn_fe")
-    commands = parser.add_subparsers(required=True, metavar="command")
-    commands.add_parser("info", help=info.__doc__).set_defaults(run=info)
-    options = parser.parse_args()
+    options = parser().parse_args()
+    if options.run is run:  # the script's own errors keep their tracebacks
+        return run(options)
     try:
         return int(options.run(options))
-    except (Error, OSError) as error:
+    except (fe.Error, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
 

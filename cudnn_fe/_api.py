@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
+import os
+from functools import cache as memoize
+
 from cudnn_fe._backend.enums import BehaviorNote, HeurMode, NumericalNote
-from cudnn_fe._backend.errors import InvalidGraphError
+from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
+from cudnn_fe._backend.profile import DeviceProfile
 from cudnn_fe._graph.tensor import Tensor_attributes
-from cudnn_fe._plans.filters import Filters, list_of, natural
-from cudnn_fe._plans.plan import Plan, make_plan
-from cudnn_fe._plans.planner import Planner
-from cudnn_fe._staged import DEFAULT_HEURISTICS, StagedGraph
+from cudnn_fe._plan import Plan, make_plan
+from cudnn_fe._plans.filters import Filters, checked_knobs, list_of, natural
+from cudnn_fe._plans.job import DEFAULT_HEURISTICS, Request
+from cudnn_fe._plans.planner import build_fusion
+from cudnn_fe._staged import StagedGraph
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
+    from concurrent.futures import Future, ThreadPoolExecutor
+    from typing import Any
 
     from cudnn_fe._backend.enums import KnobType
     from cudnn_fe._plans.filters import Note
+    from cudnn_fe._plans.job import Job
+
+    Tensors = list[Tensor_attributes]
 
 
 class Graph(StagedGraph):
@@ -26,6 +36,56 @@ class Graph(StagedGraph):
         inputs: Iterable[Tensor_attributes] | None = None,
         outputs: Iterable[Tensor_attributes] | None = None,
         *,
+        replay: bool | None = None,
+        **options: Any,
+    ) -> Plan:
+        """Validate, lower and build the graph, through the caches, and return its plan.
+
+        `inputs` and `outputs` give the order of a call's arguments; by default they are the inputs as declared and
+        the tensors marked with `set_output`. On success the graph can no longer change, and on failure it is as it
+        was. The `options` choose the engine:
+
+        - `heuristics`: the modes to ask, in order. The first engine that builds is used.
+        - `select_notes`, `deselect_notes`, `deselect_engines`, `max_workspace`, `max_shared_memory`: filters.
+        - `engine` and `knobs`: a configuration to use in place of the heuristics'.
+        - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
+          integer inputs need.
+        """
+        request, made_real = self._request(**options), self._make_real(outputs := self._own(outputs, "outputs"))
+        try:
+            job, inputs, outputs = self._prepare(inputs, outputs, request)
+            plan = make_plan(job, build_fusion(job, request), inputs, outputs, replay)
+        except BaseException:
+            for tensor in made_real:
+                tensor.set_output(False)
+            raise
+        self._freeze()
+        return plan
+
+    def compile_async(
+        self,
+        inputs: Iterable[Tensor_attributes] | None = None,
+        outputs: Iterable[Tensor_attributes] | None = None,
+        *,
+        replay: bool | None = None,
+        **options: Any,
+    ) -> Future[Plan]:
+        """`compile` on a background thread. The graph is validated at once, and can then no longer change."""
+        request = self._request(**options)
+        self._make_real(outputs := self._own(outputs, "outputs"))
+        job, call_inputs, call_outputs = self._prepare(inputs, outputs, request)
+        self._freeze()
+        pool = _builders(os.getpid())
+        return pool.submit(lambda: make_plan(job, build_fusion(job, request), call_inputs, call_outputs, replay))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from cudnn_fe._storing import graph_from_bytes, graph_to_bytes
+
+        device = self._device if isinstance(self._device, (int, DeviceProfile)) else None
+        return graph_from_bytes, (type(self), graph_to_bytes(self), device)
+
+    @staticmethod
+    def _request(
         heuristics: Iterable[HeurMode] = DEFAULT_HEURISTICS,
         select_notes: Iterable[Note] = (),
         deselect_notes: Iterable[Note] = (),
@@ -34,14 +94,12 @@ class Graph(StagedGraph):
         max_shared_memory: int | None = None,
         engine: int | None = None,
         knobs: Mapping[KnobType | int, int] | None = None,
-        replay: bool | None = None,
-    ) -> Plan:
-        """Validate, lower and build the graph, and return the plan of the first engine that builds.
-
-        `inputs` and `outputs` give the order of a call's arguments; by default they are the inputs as declared and
-        the tensors marked with `set_output`. `engine` and `knobs` replace the heuristics. On success the graph can no
-        longer change, and on failure it is as it was.
-        """
+        autotune: bool = False,
+        samples: Mapping[Tensor_attributes, Any] | None = None,
+        **unknown: object,
+    ) -> Request:
+        if unknown:
+            raise ArgumentTypeError(f"compile has no option {min(unknown)!r}")
         filters = Filters()
         filters.required_notes.update(list_of(select_notes, (NumericalNote, BehaviorNote), "select_notes"))
         filters.barred_notes.update(list_of(deselect_notes, (NumericalNote, BehaviorNote), "deselect_notes"))
@@ -52,37 +110,31 @@ class Graph(StagedGraph):
             filters.max_shared_memory = natural(max_shared_memory, "max_shared_memory")
         if engine is None and knobs is not None:
             raise InvalidGraphError("knobs belong to one engine, so they need engine= too")
+        if engine is not None and autotune:
+            raise InvalidGraphError("engine= leaves autotune nothing to choose")
+        if samples is not None and not hasattr(samples, "items"):
+            raise ArgumentTypeError(f"samples must map tensors to arrays, not be {samples!r:.60}")
+        engine = None if engine is None else natural(engine, "an engine's index")
         modes = list_of(heuristics, (HeurMode,), "heuristics")
-        listed_inputs, listed_outputs = self._listed_tensors(inputs, "inputs"), self._listed_tensors(outputs, "outputs")
+        return Request(modes, filters, engine, checked_knobs(knobs), bool(autotune), samples)
 
-        made_real: list[Tensor_attributes] = []
-        try:
-            written = self._written()
-            for tensor in listed_outputs or ():
-                if tensor.is_virtual and tensor in written:
-                    made_real.append(tensor.set_output(True))
-            self.validate()
-            arguments = self._structure()[1]
-            needed_inputs, needed_outputs = self._sides(arguments)
-            call_inputs = _ordered(needed_inputs, listed_inputs, "inputs")
-            call_outputs = _ordered(needed_outputs, listed_outputs, "outputs")
+    def _make_real(self, outputs: Tensors | None) -> Tensors:
+        written = self._written()
+        return [tensor.set_output(True) for tensor in outputs or () if tensor.is_virtual and tensor in written]
 
-            planner = Planner(self, arguments, self._where(), self._sm_count)
-            planner.filters = filters
-            if engine is None:
-                planner.add_heuristics(modes)
-            else:
-                planner.add_engine(engine, {} if knobs is None else knobs)
-            index = planner.build_best()
-            plan = make_plan(planner.built(index), planner.config(index), arguments, call_inputs, call_outputs, replay)
-        except BaseException:
-            for tensor in made_real:
-                tensor.set_output(False)
-            raise
-        self._freeze()
-        return plan
+    def _prepare(
+        self, inputs: Iterable[Tensor_attributes] | None, outputs: Tensors | None, request: Request
+    ) -> tuple[Job, Tensors, Tensors]:
+        self._own(request.samples, "samples")
+        self.validate()
+        job = self._job()
+        return job, *self._call_order(job, self._own(inputs, "inputs"), outputs)
 
-    def _listed_tensors(self, tensors: Iterable[Tensor_attributes] | None, what: str) -> list[Tensor_attributes] | None:
+    def _call_order(self, job: Job, inputs: Tensors | None, outputs: Tensors | None) -> tuple[Tensors, Tensors]:
+        needed_inputs, needed_outputs = self._sides(job)
+        return _ordered(needed_inputs, inputs, "inputs"), _ordered(needed_outputs, outputs, "outputs")
+
+    def _own(self, tensors: Iterable[Tensor_attributes] | None, what: str) -> Tensors | None:
         if tensors is None:
             return None
         listed = list_of(tensors, (Tensor_attributes,), what)
@@ -94,9 +146,20 @@ class Graph(StagedGraph):
         return listed
 
 
-def _ordered(
-    needed: list[Tensor_attributes], listed: list[Tensor_attributes] | None, what: str
-) -> list[Tensor_attributes]:
+def compile_all(graphs: Iterable[Graph], **options: Any) -> list[Future[Plan]]:
+    """Compile graphs in parallel, one on each core, and return at once. Their outputs must be marked."""
+    return [graph.compile_async(**options) for graph in list_of(graphs, (Graph,), "graphs")]
+
+
+@memoize
+def _builders(process: int) -> ThreadPoolExecutor:
+    """Threads suffice, since cuDNN compiles distinct graphs side by side. A forked child needs its own."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(len(os.sched_getaffinity(0)), "cudnn_fe build")
+
+
+def _ordered(needed: Tensors, listed: Tensors | None, what: str) -> Tensors:
     if listed is None or set(listed) == set(needed):
         return needed if listed is None else listed
     for tensor in listed:

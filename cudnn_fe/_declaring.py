@@ -11,7 +11,9 @@ from cudnn_fe._graph import display, document
 from cudnn_fe._graph.key import logical_structure, structure
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._plans.engines import KernelCache
 from cudnn_fe._plans.filters import natural
+from cudnn_fe._plans.job import Job
 from cudnn_fe._runtime.arrays import describe
 
 TYPE_CHECKING = False
@@ -29,6 +31,8 @@ class DeclaredGraph(Subgraph):
     _device: int | DeviceProfile | None = None
     _device_of_arrays: int | None = None
     _sm_count = 0
+    _dynamic_shapes = False
+    _kernel_cache: KernelCache | None = None
 
     def __init__(
         self,
@@ -39,8 +43,14 @@ class DeclaredGraph(Subgraph):
         *,
         device: int | DeviceProfile | None = None,
         sm_count: int | None = None,
+        dynamic_shapes: bool = False,
+        kernel_cache: KernelCache | None = None,
     ) -> None:
-        """`device` defaults to that of the first GPU array given to the graph, or else the current one."""
+        """`device` defaults to that of the first GPU array given to the graph, or else the current one.
+
+        `dynamic_shapes` asks for kernels that serve other shapes too: through `Plan.with_shapes`, or for other graphs
+        that share a `kernel_cache`, which implies it.
+        """
         self.set_name(name).set_io_data_type(io_data_type)
         if intermediate_data_type is not _FLOAT:
             self.set_intermediate_data_type(intermediate_data_type)
@@ -50,6 +60,10 @@ class DeclaredGraph(Subgraph):
             self._device = device if isinstance(device, DeviceProfile) else natural(device, "device", bits=31)
         if sm_count is not None:
             self.set_sm_count(sm_count)
+        if dynamic_shapes or kernel_cache is not None:
+            if not isinstance(kernel_cache, KernelCache | None):
+                raise ArgumentTypeError(f"kernel_cache must be a KernelCache, not {kernel_cache!r:.60}")
+            self._dynamic_shapes, self._kernel_cache = True, kernel_cache
 
     def get_name(self) -> str:
         return self._name
@@ -115,7 +129,7 @@ class DeclaredGraph(Subgraph):
 
     def key(self) -> bytes:
         """All that can change a result or a kernel, without names, uids or the arrays of constants."""
-        return self._structure()[0]
+        return structure(self, (self._sm_count, self._dynamic_shapes))[0]
 
     def strictly_equals(self, other: object) -> bool:
         """Whether both are declared alike, names and uids included: whether their JSON is the same."""
@@ -172,6 +186,7 @@ class DeclaredGraph(Subgraph):
 
     def _to_dict(self) -> dict[str, Any]:
         settings = {"version": document.VERSION, "name": self._name, "sm_count": self._sm_count or None}
+        settings |= {"dynamic_shapes": True} if self._dynamic_shapes else {}
         return settings | document.Writer().graph(self)
 
     @classmethod
@@ -183,6 +198,7 @@ class DeclaredGraph(Subgraph):
             reader.fail(f"its format version is {version!r:.60}, but this cudnn_fe reads {document.VERSION}")
         reader.at("name", graph.set_name, entries.pop("name", ""))
         reader.at("sm_count", graph.set_sm_count, entries.pop("sm_count", None))
+        graph._dynamic_shapes = reader.at("dynamic_shapes", reader.expect, entries.pop("dynamic_shapes", False), bool)
         reader.graph(entries, graph)
         return graph
 
@@ -203,8 +219,8 @@ class DeclaredGraph(Subgraph):
             if self._device_of_arrays is None:
                 self._device_of_arrays = device
 
-    def _structure(self) -> tuple[bytes, list[Tensor_attributes]]:
-        return structure(self, (self._sm_count,))
+    def _job(self) -> Job:
+        return Job(self, self._where(), self._sm_count, self._dynamic_shapes, self._kernel_cache)
 
     def _where(self) -> Device | DeviceProfile:
         if isinstance(self._device, DeviceProfile):

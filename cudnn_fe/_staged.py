@@ -8,8 +8,9 @@ from cudnn_fe._backend.enums import BehaviorNote, HeurMode, NumericalNote
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError
 from cudnn_fe._declaring import DeclaredGraph
 from cudnn_fe._graph.tensor import Tensor_attributes
-from cudnn_fe._plans.filters import list_of, natural
-from cudnn_fe._plans.plan import Plan, make_plan
+from cudnn_fe._plan import Plan, make_plan
+from cudnn_fe._plans.filters import Filters, checked_knobs, list_of, natural
+from cudnn_fe._plans.job import DEFAULT_HEURISTICS
 from cudnn_fe._plans.planner import Planner
 
 TYPE_CHECKING = False
@@ -20,9 +21,9 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from cudnn_fe._backend.enums import KnobType
+    from cudnn_fe._plans.build import Build
     from cudnn_fe._plans.engines import Knob
-
-DEFAULT_HEURISTICS = (HeurMode.A, HeurMode.FALLBACK)
+    from cudnn_fe._plans.job import Job
 
 
 class BuildPlanPolicy(Enum):
@@ -34,28 +35,29 @@ class BuildPlanPolicy(Enum):
 
 class StagedGraph(DeclaredGraph):
     _planner: Planner | None = None
-    _chosen: int | None = None
-    _plans: dict[int, Plan]
+    _chosen: Build | None = None
+    _plans: dict[Build, Plan]
 
     def build_operation_graph(self) -> None:
         """Validate the graph and lower it to cuDNN. From here on it cannot change."""
         if self._planner is None:
             self.validate()
-            self._planner = Planner(self, self._structure()[1], self._where(), self._sm_count)
+            self._planner = Planner(self._job())
             self._plans = {}
             self._freeze()
 
     def create_execution_plans(self, modes: Iterable[HeurMode] = DEFAULT_HEURISTICS) -> None:
         """List the engine configurations that these heuristics suggest, without repeats. Nothing is compiled."""
         self._lowered().add_heuristics(list_of(modes, (HeurMode,), "modes"))
+        self._lowered().check_support(Filters())
 
     def create_execution_plan(self, engine: int, knobs: Mapping[KnobType | int, int] | None = None) -> int:
         """Add a configuration of your choice to the list, and return its index."""
-        return self._lowered().add_engine(engine, {} if knobs is None else knobs)
+        return self._lowered().add_engine(engine, checked_knobs(knobs))
 
     def check_support(self) -> None:
         """Raise NotSupportedError unless a listed configuration passes the filters. It may still fail to build."""
-        self._listed().check_support()
+        self._listed().check_support(self._listed().filters)
 
     def build_plans(self, policy: BuildPlanPolicy = BuildPlanPolicy.HEURISTICS_CHOICE) -> None:
         """Build configurations in order. The first that builds becomes the plan that `execute` runs."""
@@ -65,8 +67,7 @@ class StagedGraph(DeclaredGraph):
 
     def build_plan_at_index(self, index: int) -> None:
         """Build one configuration, which becomes the plan that `execute` runs."""
-        self._listed().build(index)
-        self._chosen = index
+        self._chosen = self._listed().build(index)
 
     def build(self, modes: Iterable[HeurMode] = DEFAULT_HEURISTICS) -> None:
         """All the stages up to `build_plans`."""
@@ -76,18 +77,15 @@ class StagedGraph(DeclaredGraph):
 
     def execute(self, arrays: Mapping[Any, Any], workspace: Any = None, *, stream: Any = None) -> None:
         """Run the chosen plan on a mapping from tensors, or their uids, to arrays."""
-        self.execute_plan_at_index(arrays, workspace, self._chosen_index(), stream=stream)
+        self._run(self._chosen_plan(), arrays, workspace, stream)
 
     def execute_plan_at_index(
         self, arrays: Mapping[Any, Any], workspace: Any, index: int, *, stream: Any = None
     ) -> None:
-        plan = self._plan_at(index)
-        if not hasattr(arrays, "items"):
-            raise BindingError(f"execute takes a mapping from tensors to arrays, not {type(arrays).__name__}")
-        plan.execute(*self._in_order(arrays, plan), stream=stream, workspace=workspace)
+        self._run(self._plan_at(index), arrays, workspace, stream)
 
     def get_workspace_size(self) -> int:
-        return self.get_workspace_size_plan_at_index(self._chosen_index())
+        return self._chosen_build().program.workspace_size
 
     def get_workspace_size_plan_at_index(self, index: int) -> int:
         return self._listed().built(index).program.workspace_size
@@ -97,7 +95,7 @@ class StagedGraph(DeclaredGraph):
         return 0 if self._planner is None else self._planner.count()
 
     def get_plan_name(self) -> str:
-        return self.get_plan_name_at_index(self._chosen_index())
+        return self._chosen_build().choices[0].name
 
     def get_plan_name_at_index(self, index: int) -> str:
         return self._listed().config(index).name
@@ -107,7 +105,7 @@ class StagedGraph(DeclaredGraph):
         return config.engine, dict(config.knobs)
 
     def get_behavior_notes(self) -> list[BehaviorNote]:
-        return self.get_behavior_notes_for_plan_at_index(self._chosen_index())
+        return [note for note in BehaviorNote if note in self._chosen_build().choices[0].notes]
 
     def get_behavior_notes_for_plan_at_index(self, index: int) -> list[BehaviorNote]:
         return [note for note in BehaviorNote if note in self._listed().config(index).notes]
@@ -163,26 +161,32 @@ class StagedGraph(DeclaredGraph):
             raise InvalidGraphError("call create_execution_plans first")
         return self._lowered()
 
-    def _chosen_index(self) -> int:
+    def _chosen_build(self) -> Build:
         if self._chosen is None:
             raise InvalidGraphError("call build_plans first")
         return self._chosen
 
-    def _sides(self, arguments: list[Tensor_attributes]) -> tuple[list[Tensor_attributes], list[Tensor_attributes]]:
+    def _sides(self, job: Job) -> tuple[list[Tensor_attributes], list[Tensor_attributes]]:
         """The inputs that a call must give, in the order of their declaration, and the outputs."""
-        written, needed = self._written(), set(arguments)
+        written, needed = self._written(), set(job.arguments)
         inputs = [tensor for tensor in self._declared if tensor in needed and tensor not in written]
-        return [tensor for tensor in inputs if tensor._array is None], [x for x in arguments if x in written]
+        return [tensor for tensor in inputs if tensor._array is None], [x for x in job.arguments if x in written]
+
+    def _chosen_plan(self) -> Plan:
+        return self._plan_of(self._chosen_build())
 
     def _plan_at(self, index: int) -> Plan:
-        planner = self._listed()
-        template = planner.built(index)
-        if index not in self._plans:
-            arguments = self._structure()[1]
-            self._plans[index] = make_plan(template, planner.config(index), arguments, *self._sides(arguments), None)
-        return self._plans[index]
+        return self._plan_of(self._listed().built(index))
 
-    def _in_order(self, arrays: Mapping[Any, Any], plan: Plan) -> list[Any]:
+    def _plan_of(self, build: Build) -> Plan:
+        if build not in self._plans:
+            job = self._lowered().job
+            self._plans[build] = make_plan(job, build, *self._sides(job))
+        return self._plans[build]
+
+    def _run(self, plan: Plan, arrays: Mapping[Any, Any], workspace: Any, stream: Any) -> None:
+        if not hasattr(arrays, "items"):
+            raise BindingError(f"execute takes a mapping from tensors to arrays, not {type(arrays).__name__}")
         by_uid = {}
         for key, array in arrays.items():
             if isinstance(key, Tensor_attributes) and not self._owns(key):
@@ -199,4 +203,4 @@ class StagedGraph(DeclaredGraph):
             for tensor in self._used:
                 if tensor.get_uid() in by_uid and tensor not in tensors:
                     raise BindingError(f"{tensor!r} is virtual or a constant, so it takes no array")
-        return [by_uid[tensor.get_uid()] for tensor in tensors]
+        plan.execute(*[by_uid[tensor.get_uid()] for tensor in tensors], stream=stream, workspace=workspace)

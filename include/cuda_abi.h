@@ -35,6 +35,7 @@ enum {
     EVENT_DISABLE_TIMING = 2,
     STREAM_CAPTURE_MODE_RELAXED = 2,
     STREAM_CAPTURE_STATUS_NONE = 0,
+    STREAM_SET_CAPTURE_DEPENDENCIES = 1,
     GRAPH_NODE_TYPE_KERNEL = 0,
     GRAPH_NODE_TYPE_MEMSET = 2,
     GRAPH_NODE_TYPE_GRAPH = 4,
@@ -47,6 +48,7 @@ enum {
     LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW = 1,
     LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN = 10,
     POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+    DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75,
     DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76,
 };
@@ -66,6 +68,7 @@ enum {
     F(int, cuDevicePrimaryCtxRetain, (void **, int)) \
     F(int, cuCtxGetCurrent, (void **)) \
     F(int, cuCtxGetDevice, (int *)) \
+    F(int, cuCtxSynchronize, (void)) \
     F(int, cuCtxPushCurrent_v2, (void *)) \
     F(int, cuCtxPopCurrent_v2, (void **)) \
     F(int, cuMemAlloc_v2, (uint64_t *, size_t)) \
@@ -73,9 +76,12 @@ enum {
     F(int, cuMemAllocAsync, (uint64_t *, size_t, void *)) \
     F(int, cuMemFreeAsync, (uint64_t, void *)) \
     F(int, cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, void *)) \
+    F(int, cuMemcpyDtoHAsync_v2, (void *, uint64_t, size_t, void *)) \
+    F(int, cuMemsetD8Async, (uint64_t, unsigned char, size_t, void *)) \
     F(int, cuPointerGetAttribute, (void *, int, uint64_t)) \
     F(int, cuEventCreate, (void **, unsigned)) \
     F(int, cuEventRecord, (void *, void *)) \
+    F(int, cuEventElapsedTime, (float *, void *, void *)) \
     F(int, cuEventDestroy_v2, (void *)) \
     F(int, cuStreamCreate, (void **, unsigned)) \
     F(int, cuStreamSynchronize, (void *)) \
@@ -84,6 +90,7 @@ enum {
     F(int, cuStreamBeginCapture_v2, (void *, int)) \
     F(int, cuStreamEndCapture, (void *, void **)) \
     F(int, cuStreamGetCaptureInfo_v2, (void *, int *, uint64_t *, void **, void ***, size_t *)) \
+    F(int, cuStreamUpdateCaptureDependencies, (void *, void **, size_t, unsigned)) \
     F(int, cuThreadExchangeStreamCaptureMode, (int *)) \
     F(int, cuFuncGetParamInfo, (void *, size_t, size_t *, size_t *)) \
     F(int, cuGraphGetNodes, (void *, void **, size_t *)) \

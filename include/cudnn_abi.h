@@ -1,5 +1,6 @@
 /* The part of the cuDNN 9 ABI that cudnn_fe uses. A constant's name is cuDNN's without "CUDNN_".
- * tests/test_abi.py checks every value and signature against NVIDIA's headers. */
+ * tests/test_abi.py checks every value and signature against NVIDIA's headers, and a constant that is marked
+ * with its first version against those that have it. */
 #pragma once
 
 #include "symbols.h"
@@ -194,6 +195,7 @@ enum {
     ATTR_OPERATIONGRAPH_OPS = 801,
     ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT = 802,
     ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED = 803,
+    ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED = 805, /* since 92100 */
     ATTR_TENSOR_BYTE_ALIGNMENT = 900,
     ATTR_TENSOR_DATA_TYPE = 901,
     ATTR_TENSOR_DIMENSIONS = 902,

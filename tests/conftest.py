@@ -9,6 +9,8 @@ from support import has_gpu, profile
 import cudnn_fe as fe
 from cudnn_fe._backend.library import cudnn_version, driver_version
 
+os.environ["CUDNN_FE_CACHE"] = "0"  # tests of the disk cache bring a folder of their own
+
 
 @functools.cache
 def missing_library():
@@ -39,3 +41,27 @@ def unavailable_fixture():
 def device(request):
     """Runs a test twice: building for an H100's profile, and on the GPU."""
     return profile() if request.param == "profile" else 0
+
+
+@pytest.fixture(autouse=True)
+def empty_cache():
+    fe.cache.clear()
+    yield
+    fe.cache.configure(max_plans=256, max_disk_bytes=1 << 30, disk=False, never_build=False)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A disk cache of the test's own, which its subprocesses use too."""
+    path = tmp_path / "cache"
+    fe.cache.configure(folder=path, disk=True)
+    monkeypatch.setenv("CUDNN_FE_CACHE", "1")
+    monkeypatch.setenv("CUDNN_FE_CACHE_DIR", str(path))
+    return path
+
+
+@pytest.fixture
+def since():
+    """What the cache has counted during the test: (hits, disk hits, builds)."""
+    before = fe.cache.stats()
+    return lambda: tuple(now - then for now, then in zip(fe.cache.stats()[:3], before, strict=False))

@@ -8,7 +8,6 @@ import numpy as np
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
 from cudnn_fe._graph.layout import channels_last, row_major, span
-from cudnn_fe._plans.engines import serialize
 from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
 __all__ = ["channels_last", "row_major"]
@@ -127,7 +126,7 @@ def verify(g, outputs, given=(), tolerance=None, **options):
     """
     plan = g.compile(outputs=outputs, **options)
     if plan.path is None:
-        assert json.loads(serialize(plan._template.program.plan))["engine"]
+        assert fe.Plan.from_bytes(plan.to_bytes(), device=plan._job.where).name == plan.name
         expected = fe.reference.evaluate(g, random_inputs(plan.inputs, given))
         assert all(np.isfinite(expected[tensor].astype(np.float64)).any() for tensor in outputs)
         return plan

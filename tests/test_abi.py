@@ -37,10 +37,10 @@ def folder_of(pattern, unavailable):
 
 
 def assertions(text, their_constant):
-    lines = [
-        f'static_assert((long long){name} == (long long){comment or their_constant(name)}, "{name}");'
-        for name, comment in re.findall(r"^ +(\w+) = \d+, *(?:/\* (\w+) \*/)?", text, re.MULTILINE)
-    ]
+    lines = []
+    for name, since, alias in re.findall(r"^ +(\w+) = \d+, *(?:/\* (?:since (\d+)|(\w+)) \*/)?", text, re.MULTILINE):
+        equal = f'static_assert((long long){name} == (long long){alias or their_constant(name)}, "{name}");'
+        lines.append(f"#if CUDNN_VERSION >= {since or 0}\n{equal}\n#endif")
     for theirs, body, ours in re.findall(r"typedef struct \{ /\* (\w+) \*/(.*?)\} (\w+);", text, re.DOTALL):
         lines.append(f'static_assert(sizeof({ours}) == sizeof({theirs}), "{ours}");')
         pointers = re.findall(r"\(\*(\w+)\)", body)

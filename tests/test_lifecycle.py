@@ -4,7 +4,7 @@ import pytest
 from support import FLOAT, HALF, has_gpu, nhwc, profile
 
 import cudnn_fe as fe
-from cudnn_fe._plans import planner
+from cudnn_fe._plans import build
 
 pytestmark = pytest.mark.cudnn
 A, FALLBACK, TENSOR_CORE = fe.HeurMode.A, fe.HeurMode.FALLBACK, fe.NumericalNote.TENSOR_CORE
@@ -125,11 +125,11 @@ def test_sm_count_reaches_cudnn(device):
 
 
 def serialized(plan):
-    return fe._plans.engines.serialize(plan._template.program.plan)
+    return plan.to_bytes()
 
 
 def test_the_next_engine_is_used_when_one_fails_to_build(monkeypatch):
-    program, failures = planner.Program, [fe.BackendError("the compiler failed")]
+    program, failures = build.Program, [fe.BackendError("the compiler failed")]
 
     def failing_once(*arguments):
         if failures:
@@ -137,14 +137,14 @@ def test_the_next_engine_is_used_when_one_fails_to_build(monkeypatch):
         return program(*arguments)
 
     second = listed().get_plan_name_at_index(1)
-    monkeypatch.setattr(planner, "Program", failing_once)
+    monkeypatch.setattr(build, "Program", failing_once)
     assert convolution()[0].compile().name == second
 
 
-@pytest.mark.parametrize("build", [fe.Graph.compile, fe.Graph.build_operation_graph])
-def test_a_built_graph_cannot_change(build):
+@pytest.mark.parametrize("finish", [fe.Graph.compile, fe.Graph.build_operation_graph])
+def test_a_built_graph_cannot_change(finish):
     g, x, _, y = convolution()
-    build(g)
+    finish(g)
     changes = [
         lambda: x.set_dim([1]),
         lambda: y.set_output(False),

@@ -27,6 +27,7 @@ cdef extern from "cuda_abi.h" nogil:
         LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN
         POINTER_ATTRIBUTE_DEVICE_ORDINAL, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
         DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
+        DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, STREAM_SET_CAPTURE_DEPENDENCIES
 
     void* LEGACY_STREAM
     void* PER_THREAD_STREAM
@@ -43,6 +44,7 @@ cdef extern from "cuda_abi.h" nogil:
         int cuDevicePrimaryCtxRetain(void**, int) nogil
         int cuCtxGetCurrent(void**) nogil
         int cuCtxGetDevice(int*) nogil
+        int cuCtxSynchronize() nogil
         int cuCtxPushCurrent_v2(void*) nogil
         int cuCtxPopCurrent_v2(void**) nogil
         int cuMemAlloc_v2(uint64_t*, size_t) nogil
@@ -50,9 +52,12 @@ cdef extern from "cuda_abi.h" nogil:
         int cuMemAllocAsync(uint64_t*, size_t, void*) nogil
         int cuMemFreeAsync(uint64_t, void*) nogil
         int cuMemcpyHtoDAsync_v2(uint64_t, const void*, size_t, void*) nogil
+        int cuMemcpyDtoHAsync_v2(void*, uint64_t, size_t, void*) nogil
+        int cuMemsetD8Async(uint64_t, unsigned char, size_t, void*) nogil
         int cuPointerGetAttribute(void*, int, uint64_t) nogil
         int cuEventCreate(void**, unsigned) nogil
         int cuEventRecord(void*, void*) nogil
+        int cuEventElapsedTime(float*, void*, void*) nogil
         int cuEventDestroy_v2(void*) nogil
         int cuStreamCreate(void**, unsigned) nogil
         int cuStreamSynchronize(void*) nogil
@@ -61,6 +66,7 @@ cdef extern from "cuda_abi.h" nogil:
         int cuStreamBeginCapture_v2(void*, int) nogil
         int cuStreamEndCapture(void*, void**) nogil
         int cuStreamGetCaptureInfo_v2(void*, int*, uint64_t*, void**, void***, size_t*) nogil
+        int cuStreamUpdateCaptureDependencies(void*, void**, size_t, unsigned) nogil
         int cuThreadExchangeStreamCaptureMode(int*) nogil
         int cuFuncGetParamInfo(void*, size_t, size_t*, size_t*) nogil
         int cuGraphGetNodes(void*, void**, size_t*) nogil

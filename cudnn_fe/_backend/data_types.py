@@ -6,6 +6,12 @@ import struct
 
 from cudnn_fe._backend.enums import DataType
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    import numpy
+
 # Bits of one element. An element of the x4 and x32 types is a whole vector.
 BITS = {
     DataType.FLOAT: 32,
@@ -52,6 +58,15 @@ _STRUCT_FORMATS = {
     DataType.INT32: "<i",
     DataType.INT64: "<q",
 }
+
+
+def numpy_type(data_type: DataType) -> numpy.dtype[Any]:
+    """NumPy's type for one of ARRAY_NAMES."""
+    import ml_dtypes
+    import numpy
+
+    name = ARRAY_NAMES[data_type]
+    return numpy.dtype(getattr(ml_dtypes, name, name))
 
 
 def scalar_bytes(value: object, data_type: DataType) -> bytes:

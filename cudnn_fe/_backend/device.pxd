@@ -10,13 +10,14 @@ cdef class Worker:
 
 
 cdef class Device:
-    cdef readonly int index, sm
+    cdef readonly int index, sm, multiprocessors
     cdef readonly str name
     cdef void* context
     cdef object leases
     cdef list idle
 
     cdef Worker worker(self)
+    cdef bytes download(self, uint64_t address, size_t size)
 
 
 cdef class Activation:

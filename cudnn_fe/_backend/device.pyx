@@ -80,6 +80,8 @@ cdef class Device:
         check_cuda(cuda.cuDeviceGetName(name, sizeof(name), ordinal), "naming the GPU")
         check_cuda(cuda.cuDeviceGetAttribute(&major, cu.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal), "a query")
         check_cuda(cuda.cuDeviceGetAttribute(&minor, cu.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal), "a query")
+        status = cuda.cuDeviceGetAttribute(&self.multiprocessors, cu.DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal)
+        check_cuda(status, "a query")
         with nogil:
             check_cuda(cuda.cuDevicePrimaryCtxRetain(&self.context, ordinal), "creating the GPU's context")
         self.index, self.sm, self.name = index, major * 10 + minor, name.decode(errors="replace")
@@ -99,6 +101,24 @@ cdef class Device:
             descriptor.put(c.ATTR_DEVICEPROP_DEVICE_ID, c.TYPE_INT32, self.index)
             descriptor.finalize()
             return descriptor.text(c.ATTR_DEVICEPROP_JSON_REPRESENTATION)
+
+    def prepare(self) -> None:
+        """Make this thread's handle. The first one loads most of cuDNN, and here does so without the GIL."""
+        self.worker()
+
+    cdef bytes download(self, uint64_t address, size_t size):
+        """A copy of device memory, once all work that may be writing it has finished."""
+        cdef bytearray copy = bytearray(size)
+        cdef char* target = copy
+        cdef void* stream = self.worker().stream
+        with self.activated(), nogil:
+            check_cuda(
+                cuda.cuCtxSynchronize()
+                or cuda.cuMemcpyDtoHAsync_v2(target, address, size, stream)
+                or cuda.cuStreamSynchronize(stream),
+                "a download",
+            )
+        return bytes(copy)
 
     cdef Worker worker(self):
         cdef Lease lease = getattr(self.leases, "lease", None)
@@ -155,6 +175,15 @@ cdef class Buffer:
                 with nogil:
                     check_cuda(cuda.cuMemcpyHtoDAsync_v2(self.address, source, size, stream), "an upload")
                     check_cuda(cuda.cuStreamSynchronize(stream), "an upload")
+
+    def read(self) -> bytes:
+        return self.device.download(self.address, self.size)
+
+    def fill(self, unsigned char value) -> None:
+        cdef void* stream = self.device.worker().stream
+        with self.device.activated(), nogil:
+            status = cuda.cuMemsetD8Async(self.address, value, self.size, stream) or cuda.cuStreamSynchronize(stream)
+            check_cuda(status, "filling device memory")
 
     def __dealloc__(self):
         global allocated

@@ -24,6 +24,10 @@ class FileFormatError(Error, ValueError):
     """A stored graph, plan or device profile is damaged, or is for something else."""
 
 
+class CacheMissError(Error):
+    """No cache has the plan, and builds are forbidden."""
+
+
 class BackendError(Error, RuntimeError):
     """cuDNN or the CUDA driver is missing, or a call to one failed."""
 

@@ -57,6 +57,7 @@ cdef int fill(void** table, bytes names, void* library) except -1:
 
 cdef int load_cudnn() except -1:
     cdef void* library = open_library(discovery.CUDNN, RTLD_NOLOAD)
+    cdef void* first
     origin, failures = "already in the process", []
     if library == NULL:
         for path, place in discovery.cudnn_candidates():
@@ -74,6 +75,9 @@ cdef int load_cudnn() except -1:
     if "/nvidia/cudnn" not in path:  # a wheel's cuDNN finds the wheels beside it by itself
         for name in discovery.companions(cudnn.cudnnGetCudartVersion() // 1000):
             load_companion(name)
+    with nogil:  # the first descriptor loads further libraries, which would otherwise stall every Python thread
+        if cudnn.cudnnBackendCreateDescriptor(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR, &first) == c.STATUS_SUCCESS:
+            cudnn.cudnnBackendDestroyDescriptor(first)
     return cudnn.cudnnGetVersion()
 
 
@@ -120,6 +124,12 @@ cpdef int driver_version() except -1:
 
 def version_text(int version) -> str:
     return f"{version // 10000}.{version // 100 % 100}.{version % 100}"
+
+
+def require_version(int since, str feature) -> None:
+    if cudnn_version() < since:
+        needed, loaded = version_text(since), version_text(loaded_cudnn)
+        raise NotSupportedError(f"cuDNN {needed} is needed for {feature}, but this is {loaded}")
 
 
 def cudnn_cuda_major() -> int:

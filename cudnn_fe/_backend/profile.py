@@ -6,7 +6,7 @@ import os
 
 from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import ArgumentTypeError, FileFormatError, NotSupportedError
-from cudnn_fe._backend.library import cudnn_version, version_text
+from cudnn_fe._backend.library import require_version
 from cudnn_fe._backend.text import parse_json
 
 TYPE_CHECKING = False
@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "profiles")
-_FIRST_VERSION = 90800
 # cuDNN divides by some of these, so a zero would kill the process.
 _POSITIVE = (
     "deviceVer multiProcessorCount warpSize regsPerBlock maxSharedMemoryPerBlock maxSharedMemoryPerBlockOptin "
@@ -54,7 +53,7 @@ class DeviceProfile:
     @classmethod
     def from_device(cls, index: int | None = None) -> DeviceProfile:
         """The profile of a GPU of this machine; by default the current one."""
-        require_profiles()
+        require_version(90800, "device profiles")
         return cls.from_json(get_device(index).properties())
 
     @classmethod
@@ -77,6 +76,10 @@ class DeviceProfile:
         version = int(self._properties["deviceVer"])
         return version // 100 * 10 + version % 100 // 10
 
+    @property
+    def multiprocessors(self) -> int:
+        return int(self._properties["multiProcessorCount"])
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceProfile) and self._text == other._text
 
@@ -85,13 +88,6 @@ class DeviceProfile:
 
     def __repr__(self) -> str:
         return f"DeviceProfile({self.name!r}, sm{self.sm})"
-
-
-def require_profiles() -> None:
-    if cudnn_version() < _FIRST_VERSION:
-        raise NotSupportedError(
-            f"device profiles need cuDNN {version_text(_FIRST_VERSION)}; this is {version_text(cudnn_version())}"
-        )
 
 
 def _check(properties: dict[str, Any]) -> None:

@@ -10,7 +10,8 @@ from cudnn_fe._graph.tensor import Tensor_attributes
 class Target:
     sm: int
     cudnn_version: int
-    def __init__(self, sm: int, cudnn_version: int) -> None: ...
+    dynamic_shapes: bool
+    def __init__(self, sm: int, cudnn_version: int, dynamic_shapes: bool = False) -> None: ...
 
 @final
 class Lowering:

@@ -21,9 +21,10 @@ cdef class Target:
     """What a graph is lowered for: a compute capability (90 for an H100) and a cuDNN version (91900)."""
 
     cdef readonly int sm, cudnn_version
+    cdef readonly bint dynamic_shapes
 
-    def __init__(self, int sm, int cudnn_version):
-        self.sm, self.cudnn_version = sm, cudnn_version
+    def __init__(self, int sm, int cudnn_version, bint dynamic_shapes=False):
+        self.sm, self.cudnn_version, self.dynamic_shapes = sm, cudnn_version, dynamic_shapes
 
 
 cpdef Builder expansion(Node node, object target):

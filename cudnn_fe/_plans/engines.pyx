@@ -1,8 +1,11 @@
 """cuDNN's operation graph, the engine configurations that can run it, and the plans built from those."""
 
+from _thread import RLock
+
 from cudnn_fe._backend.enums import BehaviorNote, KnobType, NumericalNote
-from cudnn_fe._backend.errors import Error
-from cudnn_fe._backend.profile import require_profiles
+from cudnn_fe._backend.errors import Error, FileFormatError, InvalidGraphError
+from cudnn_fe._backend.library import require_version
+from cudnn_fe._backend.text import parse_json
 from cudnn_fe._graph.lowering import blamed
 
 cimport cython
@@ -10,7 +13,7 @@ cimport cython
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport Descriptor, create
 from cudnn_fe._backend.device cimport Device, describe_profile
-from cudnn_fe._backend.library cimport last_reasons
+from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, last_reasons
 
 
 cdef list known(object kind, list values):
@@ -50,14 +53,19 @@ cdef class OperationGraph:
     cdef Device device
     cdef int sm_count
 
-    def __cinit__(self, list operations not None, where, int sm_count):
+    def __cinit__(self, list operations not None, where, int sm_count, bint dynamic_shapes):
         self.descriptor, self.sm_count = create(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR), sm_count
         self.descriptor.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(operations))
+        if dynamic_shapes:
+            require_version(90400, "dynamic shapes")
+            self.descriptor.put(c.ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, c.TYPE_BOOLEAN, True)
+            if cudnn_version() >= 92100:
+                self.descriptor.put(c.ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED, c.TYPE_BOOLEAN, True)
         if isinstance(where, Device):
             self.device = where
             self.descriptor.put(c.ATTR_OPERATIONGRAPH_HANDLE, c.TYPE_HANDLE, <size_t>self.device.worker().handle)
         else:
-            require_profiles()
+            require_version(90800, "device profiles")
             self.profile = describe_profile(where.to_json().encode())
         try:
             with self.activated():
@@ -144,7 +152,7 @@ cdef enum:
     MOST_KNOBS = 64
 
 
-cdef object knob_type(int value):
+def knob_type(int value):
     """A knob of a newer cuDNN goes by its number."""
     return (known(KnobType, [value]) or [value])[0]
 
@@ -195,7 +203,7 @@ cdef class EngineConfig:
         except Error:
             return None
 
-    def build(self) -> Descriptor:
+    def build(self, KernelCache kernel_cache=None) -> Descriptor:
         """The backend plan. Some engines compile their kernels here."""
         cdef Descriptor plan = create(c.BACKEND_EXECUTION_PLAN_DESCRIPTOR)
         plan.put(c.ATTR_EXECUTION_PLAN_ENGINE_CONFIG, c.TYPE_BACKEND_DESCRIPTOR, self.descriptor)
@@ -203,8 +211,82 @@ cdef class EngineConfig:
             plan.put(c.ATTR_EXECUTION_PLAN_HANDLE, c.TYPE_HANDLE, <size_t>self.graph.device.worker().handle)
         last_reasons()
         with self.graph.activated():
+            if kernel_cache is not None:
+                kernels = kernel_cache.ready_for(self.graph)
+                plan.put(c.ATTR_EXECUTION_PLAN_KERNEL_CACHE, c.TYPE_BACKEND_DESCRIPTOR, kernels)
             plan.finalize_without_gil("building the plan")
         return plan
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class KernelCache:
+    """cuDNN's cache of compiled kernels. Graphs that differ only in shapes build quickly if they share one."""
+
+    cdef Descriptor descriptor
+    cdef bytes stored
+    cdef object lock
+
+    def __cinit__(self):
+        self.lock = RLock()
+
+    def to_json(self) -> str:
+        require_version(91000, "saving a kernel cache")
+        if self.descriptor is not None:
+            return self.descriptor.text(c.ATTR_KERNEL_CACHE_JSON_REPRESENTATION).decode()
+        if self.stored is None:
+            raise InvalidGraphError("the kernel cache is empty, since no graph has been built with it")
+        return self.stored.decode()
+
+    @staticmethod
+    def from_json(text) -> KernelCache:
+        import json
+
+        require_version(91000, "loading a kernel cache")
+        cdef KernelCache cache = KernelCache()
+        contents = parse_json(text, "a kernel cache")
+        if not isinstance(contents, dict):
+            raise FileFormatError(f"a kernel cache must be a JSON object, not {type(contents).__name__}")
+        cache.stored = json.dumps(contents).encode()
+        return cache
+
+    cdef Descriptor ready_for(self, OperationGraph graph):
+        """The first graph to use it decides which topology it serves."""
+        cdef Descriptor descriptor
+        with self.lock:
+            if self.descriptor is None:
+                descriptor = create(c.BACKEND_KERNEL_CACHE_DESCRIPTOR)
+                if self.stored is not None:
+                    attribute = c.ATTR_KERNEL_CACHE_JSON_REPRESENTATION
+                    descriptor.put_raw(attribute, c.TYPE_CHAR, len(self.stored), <const char*>self.stored)
+                if cudnn_version() >= 90500:
+                    descriptor.put(c.ATTR_KERNEL_CACHE_OPERATION_GRAPH, c.TYPE_BACKEND_DESCRIPTOR, graph.descriptor)
+                descriptor.finalize_without_gil("setting up the kernel cache")
+                self.descriptor = descriptor
+        return self.descriptor
+
+
+def workspace_size(Descriptor plan not None) -> int:
+    return plan.integers(c.ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, c.TYPE_INT64)[0]
+
+
+def deserialize(bytes text not None, where) -> Descriptor:
+    """The backend plan that `serialize` wrote, for a GPU or a profile."""
+    cdef Descriptor plan = create(c.BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+    cdef const char* data = text
+    cdef Py_ssize_t length = len(text)
+    last_reasons()
+    with where.activated() if isinstance(where, Device) else Anywhere():
+        if isinstance(where, Device):
+            plan.put(c.ATTR_EXECUTION_PLAN_HANDLE, c.TYPE_HANDLE, <size_t>(<Device>where).worker().handle)
+        else:
+            profile = describe_profile(where.to_json().encode())
+            plan.put(c.ATTR_EXECUTION_PLAN_DEVICEPROP, c.TYPE_BACKEND_DESCRIPTOR, profile)
+        with nogil:
+            attribute = c.ATTR_EXECUTION_PLAN_JSON_REPRESENTATION
+            check(cudnn.cudnnBackendSetAttribute(plan.handle, attribute, c.TYPE_CHAR, length, data), "reading the plan")
+        plan.finalize_without_gil("loading the plan")
+    return plan
 
 
 def serialize(Descriptor plan not None) -> bytes:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from cudnn_fe._backend.enums import BehaviorNote, NumericalNote
+from cudnn_fe._backend.enums import BehaviorNote, KnobType, NumericalNote
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Mapping
     from typing import TypeVar
 
     from cudnn_fe._plans.engines import EngineConfig
@@ -37,6 +37,16 @@ def natural(value: object, what: str, least: int = 0, bits: int = 63) -> int:
     return number
 
 
+def checked_knobs(knobs: Mapping[KnobType | int, int] | None) -> dict[KnobType | int, int]:
+    if knobs is not None and not hasattr(knobs, "items"):
+        raise ArgumentTypeError(f"knobs must map KnobType to int, not be {knobs!r:.60}")
+    checked = {}
+    for knob, value in (knobs or {}).items():
+        name = knob if isinstance(knob, KnobType) else natural(knob, "a knob that is no KnobType", bits=31)
+        checked[name] = natural(value, f"the knob {knob}", least=-(1 << 63))
+    return checked
+
+
 class Filters:
     __slots__ = ("barred_names", "barred_notes", "max_shared_memory", "max_workspace", "required_notes")
 
@@ -46,6 +56,21 @@ class Filters:
         self.barred_names: set[str] = set()
         self.max_workspace: int | None = None
         self.max_shared_memory: int | None = None
+
+    def key(self) -> str:
+        """Equal for equal filters, in any process; empty for none."""
+        notes = self.required_notes, self.barred_notes
+        if not (any(notes) or self.barred_names) and self.max_workspace is self.max_shared_memory is None:
+            return ""
+        names = [sorted(note.name for note in group) for group in notes]
+        return repr((names, sorted(self.barred_names), self.max_workspace, self.max_shared_memory))
+
+    def requiring(self, note: Note) -> Filters:
+        stricter = Filters()
+        for name in self.__slots__:
+            setattr(stricter, name, getattr(self, name))
+        stricter.required_notes = self.required_notes | {note}
+        return stricter
 
     def objection(self, config: EngineConfig) -> str | None:
         """Why a configuration may not be used, if it may not."""

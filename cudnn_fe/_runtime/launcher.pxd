@@ -23,10 +23,11 @@ cdef class Launcher:
     cdef dict lanes, allocators
     cdef object __weakref__
 
+    cdef object call(self, tuple inputs, object stream, object workspace, const uint64_t* known)
     cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1
     cdef Reader library_of(self, tuple arguments)
     cdef void* choose_stream(self, tuple arguments, object stream) except? NULL
-    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, object workspace)
-    cdef int run(self, tuple arguments, void* stream, object workspace) except -1
+    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, workspace, const uint64_t* known=*)
+    cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=*) except -1
     cdef Lane lane_for(self, void* stream)
     cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1

@@ -55,24 +55,7 @@ cdef class Launcher:
 
     def __call__(self, *inputs, stream=None, workspace=None):
         """Run on these inputs, and return the output, or a tuple of them, newly allocated in the inputs' library."""
-        self.check_count(inputs, self.input_count)
-        cdef Reader reader = self.library_of(inputs)
-        if reader is None or reader.library not in ALLOCATING:
-            self.fill(NULL, inputs, NULL, None)
-            raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
-        cdef void* target = self.choose_stream(inputs, stream)
-        allocators = self.allocators.get(reader.library)
-        if allocators is None:
-            self.fill(NULL, inputs, target, None)
-            self.program.require_device()
-            allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
-            self.allocators[reader.library] = allocators
-        if stream is None or target == self.choose_stream(inputs, None):
-            outputs = tuple([make() for make in allocators])
-        else:
-            outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
-        self.run(inputs + outputs, target, workspace)
-        return outputs[0] if len(outputs) == 1 else outputs
+        return self.call(inputs, stream, workspace, NULL)
 
     def execute(self, *arrays, stream=None, workspace=None) -> None:
         """Run on the inputs and then the outputs. Every array is checked before anything is launched."""
@@ -104,6 +87,26 @@ cdef class Launcher:
         call.launcher = self
         return call
 
+    cdef object call(self, tuple inputs, object stream, object workspace, const uint64_t* known):
+        """`known` may give the address of each input whose device, type and layout have been checked, or else 0."""
+        self.check_count(inputs, self.input_count)
+        cdef Reader reader = self.library_of(inputs)
+        cdef void* target = self.choose_stream(inputs, stream)
+        allocators = self.allocators.get(reader)
+        if allocators is None:
+            self.fill(NULL, inputs, target, None)
+            if reader is None or reader.library not in ALLOCATING:
+                raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
+            self.program.require_device()
+            allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
+            self.allocators[reader] = allocators
+        if stream is None or target == self.choose_stream(inputs, None):
+            outputs = tuple([make() for make in allocators])
+        else:
+            outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
+        self.run(inputs + outputs, target, workspace, known)
+        return outputs[0] if len(outputs) == 1 else outputs
+
     cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
         if self.program is None:
             raise InvalidGraphError("a plan comes from Graph.compile")
@@ -132,7 +135,7 @@ cdef class Launcher:
             reader.current_stream(self.device, &current)
         return NULL if current == cu.LEGACY_STREAM else current
 
-    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, object workspace):
+    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, workspace, const uint64_t* known=NULL):
         """Check a call and write its words, unless that is NULL. Returns what must be kept while they are in use."""
         cdef Py_ssize_t index
         cdef uint64_t unused
@@ -141,6 +144,9 @@ cdef class Launcher:
             memcpy(words, self.blank_call, self.program.width * 8)
         for index in range(len(arguments)):
             word = &words[self.positions[index]] if words != NULL else &unused
+            if known != NULL and index < self.input_count and is_aligned(known[index], <Slot>self.slots[index]):
+                word[0] = known[index]
+                continue
             owner = (<Slot>self.slots[index]).take(arguments[index], word, self.device, stream)
             if owner is not None:
                 owners = [owner, owners]
@@ -148,13 +154,13 @@ cdef class Launcher:
             owners = [take_workspace(self, workspace, &words[self.program.width - 1], stream), owners]
         return owners
 
-    cdef int run(self, tuple arguments, void* stream, object workspace) except -1:
+    cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=NULL) except -1:
         cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
         cdef uint64_t* words = room
         if self.program.width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(self.program.width, 8)
         try:
-            _owners = self.fill(words, arguments, stream, workspace)
+            _owners = self.fill(words, arguments, stream, workspace, known)
             return self.submit(words, stream, workspace is not None, None, True)
         finally:
             if words != room:
@@ -204,6 +210,10 @@ cdef class Launcher:
             leave(pushed)
 
 
+cdef inline bint is_aligned(uint64_t address, Slot slot) noexcept:
+    return address and not address & (slot.alignment - 1) and not slot.by_value
+
+
 cdef object take_workspace(Launcher launcher, object workspace, uint64_t* word, void* stream):
     cdef Slot slot = launcher.workspace_slot
     cdef View view
@@ -229,7 +239,7 @@ cdef object keep_constant(Launcher launcher, Program program, Slot slot, object 
     if program.device is None:
         return array
     if on_host(&view):
-        buffer = Buffer(program.device, slot.size, (<char*>view.address)[:host_bytes(slot, &view)])
+        buffer = Buffer(program.device, slot.size, slot.image(array, None))
         word[0] = buffer.address
         return buffer
     slot.check_place(&view, launcher.device)
@@ -237,14 +247,6 @@ cdef object keep_constant(Launcher launcher, Program program, Slot slot, object 
         launcher.constant_reader = reader_of(array)
     word[0] = view.address
     return array, owner
-
-
-cdef Py_ssize_t host_bytes(Slot slot, View* view) except -1:
-    if not slot.ragged:
-        return slot.size
-    if dense_bytes(view) < 0:
-        slot.refuse("a ragged constant in host memory must have no gaps")
-    return min(slot.size, dense_bytes(view))
 
 
 cdef struct Watched:  # a by-value argument that lives in a host array

@@ -1,4 +1,5 @@
-from typing import final
+from collections.abc import Sequence
+from typing import Any, NamedTuple, final
 
 from typing_extensions import Self
 
@@ -12,18 +13,20 @@ DEVICE_DATA: str
 WORKSPACE: str
 WORKSPACE_ALIGNMENT: int
 
+class Step(NamedTuple):
+    plan: Descriptor
+    sources: Sequence[tuple[int, str, Any, int]]
+    workspace_offset: int = 0
+    after: Sequence[int] = ()
+    overrides: Sequence[tuple[int, Sequence[int], Sequence[int]]] = ()
+
 @final
 class Program:
     device: Device | None
     slots: tuple[Slot, ...]
-    sources: list[tuple[int, str, int | bytes, int]]
-    plan: Descriptor
+    steps: tuple[Step, ...]
     workspace_size: int
     def __new__(
-        cls,
-        device: Device | None,
-        slots: tuple[Slot, ...],
-        plan: Descriptor,
-        sources: list[tuple[int, str, int | bytes, int]],
+        cls, device: Device | None, slots: tuple[Slot, ...], steps: tuple[Step, ...], workspace_size: int
     ) -> Self: ...
     def require_device(self) -> None: ...

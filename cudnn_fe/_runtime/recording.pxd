@@ -10,6 +10,8 @@ cdef struct Launch:
     KernelParams kernel
     size_t first, end  # its parameters among the recording's words
     size_t size  # of the parameters, in bytes
+    size_t* offsets  # of each parameter, unless the kernel was given them as one buffer
+    size_t count
 
 
 cdef class Recording:

@@ -24,9 +24,9 @@ cdef Recording record(Program program, uint64_t* words, bint release_gil):
         check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "starting a capture")
         if release_gil:
             with nogil:
-                status = program.enqueue(words, worker.handle, worker.stream)
+                status = program.enqueue(words, worker.handle, worker.stream, True)
         else:
-            status = program.enqueue(words, worker.handle, worker.stream)
+            status = program.enqueue(words, worker.handle, worker.stream, True)
         ended = cuda.cuStreamEndCapture(worker.stream, &recording.graph)
         check(status, "executing the plan in a capture")
         check_cuda(ended, "capturing the plan")
@@ -42,6 +42,8 @@ cdef class Recording:
             mode = relax()
             cuda.cuGraphDestroy(self.graph)
             restore(mode)
+        for index in range(self.count if self.launches != NULL else 0):
+            PyMem_Free(self.launches[index].offsets)
         PyMem_Free(self.launches)
         PyMem_Free(self.words)
 
@@ -102,6 +104,8 @@ cdef class Recording:
             parameters = self.extend(launch, size)
             for index in range(count):
                 memcpy(parameters + offsets[index], kernel.kernelParams[index], sizes[index])
+            launch.offsets = <size_t*>memcpy(allocate(count, sizeof(size_t)), offsets, count * sizeof(size_t))
+            launch.count = count
         else:
             extra = kernel.extra
             while extra != NULL and <size_t>extra[0] != cu.LAUNCH_PARAM_END_AS_INT:
@@ -140,13 +144,16 @@ cdef class Recording:
         """Give a node of an instantiated graph the parameters that are now among the words."""
         cdef Launch* launch = &self.launches[index]
         cdef cu.KernelParams kernel = launch.kernel
-        cdef void* extra[5]
+        cdef void* pointers[MOST_PARAMETERS]
+        cdef char* parameters = <char*>(self.words + launch.first)
         if launch.kind == cu.GRAPH_NODE_TYPE_MEMSET:
-            return cuda.cuGraphExecMemsetNodeSetParams(
-                executable, node, <cu.MemsetParams*>(self.words + launch.first), context
-            )
-        extra[0], extra[1] = <void*><size_t>cu.LAUNCH_PARAM_BUFFER_POINTER_AS_INT, self.words + launch.first
-        extra[2], extra[3] = <void*><size_t>cu.LAUNCH_PARAM_BUFFER_SIZE_AS_INT, &launch.size
-        extra[4] = <void*><size_t>cu.LAUNCH_PARAM_END_AS_INT
-        kernel.extra = extra
+            return cuda.cuGraphExecMemsetNodeSetParams(executable, node, <cu.MemsetParams*>parameters, context)
+        if launch.offsets != NULL:  # in the form that was captured, since a cooperative kernel takes no other
+            for index in range(launch.count):
+                pointers[index] = parameters + launch.offsets[index]
+            kernel.kernelParams = pointers
+        else:
+            pointers[0], pointers[1] = <void*><size_t>cu.LAUNCH_PARAM_BUFFER_POINTER_AS_INT, parameters
+            pointers[2], pointers[3] = <void*><size_t>cu.LAUNCH_PARAM_BUFFER_SIZE_AS_INT, &launch.size
+            pointers[4], kernel.extra = <void*><size_t>cu.LAUNCH_PARAM_END_AS_INT, pointers
         return cuda.cuGraphExecKernelNodeSetParams_v2(executable, node, &kernel)

@@ -3,6 +3,7 @@ from typing import Any, final
 
 from typing_extensions import Self
 
+from cudnn_fe._backend.device import Device
 from cudnn_fe._backend.enums import DataType
 
 @final
@@ -31,4 +32,5 @@ class Slot:
         reordered: bool = False,
         vector_count: int = 1,
     ) -> Self: ...
+    def image(self, array: object, device: Device | None) -> bytes: ...
     def allocator(self, library: str, device: int) -> Callable[[], Any]: ...

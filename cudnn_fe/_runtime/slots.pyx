@@ -13,6 +13,7 @@ from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport dlpack as dl
+from cudnn_fe._backend.device cimport Device
 from cudnn_fe._runtime.arrays cimport as_tuple, dense_bytes, element_name, element_of, on_host, reader_of
 
 cdef uint32_t FLOAT32 = element_of("float32")
@@ -47,6 +48,21 @@ cdef class Slot:
         if self.packed:
             return allocator(library, device, (self.size,), (1,), "uint8", self.size)
         return allocator(library, device, self.dim, self.stride, ARRAY_NAMES[self.data_type], self.size)
+
+    def image(self, array, Device device) -> bytes:
+        """The memory that a checked array spans, from the host or from its device."""
+        cdef View view
+        cdef int64_t size = self.size
+        _owner = self.view(array, &view, NULL)
+        self.check_layout(&view)
+        if self.ragged:
+            size = min(size, dense_bytes(&view))
+            if size < 0:
+                self.refuse("a ragged array must have no gaps to be copied")
+        if on_host(&view):
+            return (<char*>view.address)[:size]
+        self.check_place(&view, device.index if device is not None else -1)
+        return (<Device?>device).download(view.address, size)
 
     cdef int refuse(self, str problem) except -1:
         raise BindingError(f"{self.label}: {problem}")

@@ -42,9 +42,12 @@ class Case:
         return g
 
     def compile(self, path="replay"):
+        """A plan that shares its build with no other."""
+        fe.cache.clear()
         plan = self.graph().compile(replay=path != "direct")
+        fe.cache.clear()
         if path == "recapture":
-            plan._template._limit(path)
+            plan._build.template._limit(path)
         return plan
 
     @functools.cached_property

@@ -40,7 +40,7 @@ class Problem:
         given = node.attributes._given()
         vars(self).update(_DEFAULTS)
         vars(self).update({field.name: value for field, value in given})
-        self.sm, self.version = target.sm, target.cudnn_version
+        self.sm, self.version, self.dynamic_shapes = target.sm, target.cudnn_version, target.dynamic_shapes
         self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
         self.s_kv, self.d_v = key_length(node.attributes), self.V.dim[3]
         self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
@@ -76,6 +76,8 @@ class Problem:
         for name in (*self.ports, *_COMPOSITE_OPTIONS):
             if getattr(self, name) is not _DEFAULTS[name] and _UNIFIED_PORTS.get(name, 1 << 30) > self.version:
                 return name
+        if self.dynamic_shapes:
+            return "dynamic shapes"
         if self.is_bottom_right:
             return "BOTTOM_RIGHT"
         if self.Q.data_type.name not in ("HALF", "BFLOAT16"):

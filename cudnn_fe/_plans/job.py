@@ -1,0 +1,92 @@
+"""What is to be built: a graph for a device, and the user's wishes about its engine."""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.device import Device
+from cudnn_fe._backend.enums import HeurMode, TensorReordering
+from cudnn_fe._backend.library import cudnn_version
+from cudnn_fe._graph.key import structure
+from cudnn_fe._graph.lowering import Target
+from cudnn_fe._plans.filters import Filters
+from cudnn_fe._runtime.slots import Slot
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+    from typing import Any
+
+    from cudnn_fe._backend.enums import KnobType
+    from cudnn_fe._backend.profile import DeviceProfile
+    from cudnn_fe._graph.builder import Builder
+    from cudnn_fe._graph.tensor import Tensor_attributes
+    from cudnn_fe._plans.engines import KernelCache
+
+DEFAULT_HEURISTICS = (HeurMode.A, HeurMode.FALLBACK)
+
+
+class Job:
+    """A validated graph, and where it is to run. `arguments` are the tensors that have a slot, in slot order."""
+
+    def __init__(
+        self,
+        graph: Builder,
+        where: Device | DeviceProfile,
+        sm_count: int = 0,
+        dynamic_shapes: bool = False,
+        kernel_cache: KernelCache | None = None,
+    ) -> None:
+        self.graph, self.where, self.sm_count = graph, where, sm_count
+        self.dynamic_shapes, self.kernel_cache = dynamic_shapes, kernel_cache
+        self.key, self.arguments = structure(graph, (sm_count, dynamic_shapes))
+        self.device = where if isinstance(where, Device) else None
+
+    @property
+    def target(self) -> Target:
+        return Target(self.where.sm, cudnn_version(), self.dynamic_shapes)
+
+    @property
+    def gpu(self) -> str:
+        """The model of GPU. Plans move between devices, and profiles, that agree in it."""
+        return f"{self.where.name} (sm{self.where.sm}, {self.where.multiprocessors} SMs)"
+
+    def slots(self, labels: Mapping[Tensor_attributes, str] | None = None) -> tuple[Slot, ...]:
+        written = self.graph._written()
+        return tuple(slot_of(x, labels[x] if labels else "", x in written) for x in self.arguments)
+
+
+def slot_of(tensor: Tensor_attributes, label: str, written: bool) -> Slot:
+    return Slot(
+        label,
+        tensor.dim,
+        tensor.stride,
+        tensor.get_data_type(),
+        tensor.get_alignment(),
+        by_value=tensor.is_pass_by_value,
+        written=written,
+        ragged=tensor.get_ragged_offset() is not None,
+        reordered=tensor.get_reordering_type() is not TensorReordering.NONE,
+        vector_count=tensor.get_vector_count(),
+    )
+
+
+class Request:
+    """How an engine is chosen: by heuristics and filters, by name, or by measuring."""
+
+    def __init__(
+        self,
+        modes: Sequence[HeurMode] = DEFAULT_HEURISTICS,
+        filters: Filters | None = None,
+        engine: int | None = None,
+        knobs: dict[KnobType | int, int] | None = None,
+        autotune: bool = False,
+        samples: Mapping[Tensor_attributes, Any] | None = None,
+    ) -> None:
+        self.modes, self.filters, self.engine, self.knobs = modes, filters or Filters(), engine, knobs or {}
+        self.autotune, self.samples = autotune, samples or {}
+
+    def key(self) -> str:
+        if self.engine is None:
+            choice = " ".join([mode._name_ for mode in self.modes]) + " autotune" * self.autotune
+        else:
+            choice = f"{self.engine} {sorted((getattr(knob, 'value', knob), x) for knob, x in self.knobs.items())}"
+        return choice + self.filters.key()

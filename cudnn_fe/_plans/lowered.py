@@ -1,0 +1,59 @@
+"""A job's graph as cuDNN's operations, with the source of each pointer that they take."""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.data_types import scalar_bytes
+from cudnn_fe._backend.errors import NotSupportedError
+from cudnn_fe._graph.lowering import Lowering, primitives
+from cudnn_fe._plans.build import Build, Choice
+from cudnn_fe._plans.engines import OperationGraph, workspace_size
+from cudnn_fe._plans.remedies import remedies
+from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Step
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from cudnn_fe._plans.engines import EngineConfig
+    from cudnn_fe._plans.job import Job
+
+
+class Lowered:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        if job.device is not None:
+            job.device.prepare()
+        self.nodes = primitives(job.graph, job.target)
+        if not self.nodes:
+            raise NotSupportedError("the graph only views its inputs, so there is nothing for cuDNN to run")
+        self.lowering = Lowering(self.nodes, job.target)
+        self.sources: list[tuple[int, str, Any, int]] = []
+        self.own_workspace = 0  # what our tensors take of the workspace, before cuDNN's part
+        positions = {tensor: index for index, tensor in enumerate(job.arguments)}
+        for uid, tensor in self.lowering.tensors.items():
+            base, value = tensor._base or tensor, tensor.get_pass_by_value()
+            if value is not None:
+                self.sources.append((uid, HOST_DATA, scalar_bytes(value, tensor.get_data_type()), 0))
+            elif base._contents is not None:
+                self.sources.append((uid, DEVICE_DATA, base._contents, tensor._byte_offset))
+            elif size := tensor._workspace_size:
+                self.sources.append((uid, WORKSPACE, 0, self.own_workspace))
+                self.own_workspace += size + -size % WORKSPACE_ALIGNMENT
+            else:
+                self.sources.append((uid, ARGUMENT, positions[base], tensor._byte_offset))
+
+    def operation_graph(self) -> OperationGraph:
+        job = self.job
+        try:
+            return OperationGraph(self.lowering.operations, job.where, job.sm_count, job.dynamic_shapes)
+        except NotSupportedError as error:
+            error.args = (f"{error}{remedies(self.nodes)}",)
+            raise
+
+    def build(self, config: EngineConfig) -> Build:
+        plan = config.build(self.job.kernel_cache)
+        steps, choice = (
+            [Step(plan, self.sources, self.own_workspace)],
+            Choice(config.engine, config.knobs, config.notes),
+        )
+        return Build(self.job, steps, self.own_workspace + workspace_size(plan), [choice])

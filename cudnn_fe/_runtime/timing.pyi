@@ -1,0 +1,3 @@
+from cudnn_fe._runtime.program import Program
+
+def gpu_seconds(program: Program, call: list[int], repeats: int, rounds: int) -> float: ...

@@ -1,0 +1,143 @@
+"""Changing shapes: one plan on other shapes, and `jit`, which finds a plan from the arrays of each call."""
+
+from __future__ import annotations
+
+from functools import partial, update_wrapper
+
+from cudnn_fe._api import Graph
+from cudnn_fe._backend.enums import BehaviorNote
+from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError, NotSupportedError
+from cudnn_fe._backend.log import debug
+from cudnn_fe._graph.layout import order_of
+from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._plan import Plan, make_plan
+from cudnn_fe._plans import overrides
+from cudnn_fe._plans.filters import list_of
+from cudnn_fe._plans.job import Request
+from cudnn_fe._plans.planner import build_fusion
+from cudnn_fe._runtime.dispatch import Dispatcher
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping, Sequence
+    from typing import Any
+
+    Traced = tuple[Graph, list[Tensor_attributes], list[Tensor_attributes]]
+
+_SMALLEST_BUCKET = 16
+_GRAPH_SETTINGS = ("io_data_type", "intermediate_data_type", "compute_data_type", "device", "sm_count")
+
+
+def with_shapes(plan: Plan, shapes: Mapping[Tensor_attributes, tuple[Sequence[int], Sequence[int] | None]]) -> Plan:
+    if not hasattr(shapes, "items") or not all(isinstance(x, (tuple, list)) and len(x) == 2 for x in shapes.values()):
+        raise ArgumentTypeError(f"shapes must map tensors to (dims, strides), not be {shapes!r:.60}")
+    original, job = plan.graph, plan._job
+    g = Graph._from_dict(original._to_dict(), job.where if job.device is None else job.device.index)
+    twins, written = dict(zip(original.tensors, g.tensors, strict=True)), original._written()
+    for tensor, twin in twins.items():
+        twin._array = tensor._array
+        if tensor in written and tensor.is_virtual and tensor._declared()[1] == ():
+            twin.set_stride(())
+    for tensor, (dim, stride) in shapes.items():
+        if tensor not in twins:
+            raise InvalidGraphError(f"{tensor!r:.200} is not a tensor of this plan's graph")
+        dim = twins[tensor].set_dim(dim).dim
+        if len(dim) != len(tensor.dim):
+            raise InvalidGraphError(f"{tensor!r} has rank {len(tensor.dim)}, so it cannot take the dims {list(dim)}")
+        twins[tensor].set_stride(order_of(dim, tensor.dim, tensor.stride) if stride is None else stride)
+    g.validate()
+    wanted = g._job()
+    build = overrides.reshaped(plan._build, job, wanted)
+    g._freeze()
+    return make_plan(wanted, build, [twins[x] for x in plan.inputs], [twins[x] for x in plan.outputs], plan._replays)
+
+
+def jit(
+    function: Callable[..., Any] | None = None, /, *, varying: Mapping[str, Any] | None = None, **options: Any
+) -> Any:
+    """Turn `function(g, *tensors)`, which returns one tensor or several, into a function of arrays.
+
+    Each new combination of shapes, strides and types gets a plan. `varying` maps a parameter's name to the axis, or
+    axes, whose size changes between calls; sizes up to the next power of two then share one build. `options` are
+    those of `Graph` and `Graph.compile`. Outputs take the type of the first array unless `io_data_type` is given.
+    """
+    return partial(jit, varying=varying, **options) if function is None else Function(function, varying or {}, options)
+
+
+class Function(Dispatcher):
+    """What `jit` returns."""
+
+    def __init__(self, function: Callable[..., Any], varying: Mapping[str, Any], options: dict[str, Any]) -> None:
+        from inspect import signature
+
+        if not callable(function) or not hasattr(varying, "items"):
+            raise ArgumentTypeError("jit takes a function, and varying= maps its parameters' names to axes")
+        parameters = list(signature(function).parameters.values())[1:]
+        self._names = [x.name for x in parameters if x.kind in (x.POSITIONAL_ONLY, x.POSITIONAL_OR_KEYWORD)]
+        self._signature, self._function = signature(function), function
+        self._varying = {
+            name: list_of([axes] if isinstance(axes, int) else axes, (int,), f"varying[{name!r}]")
+            for name, axes in varying.items()
+        }
+        for name in self._varying.keys() - self._names:
+            raise InvalidGraphError(f"varying has {name!r}, but the parameters are {', '.join(self._names)}")
+        self._settings = {name: options.pop(name) for name in _GRAPH_SETTINGS if name in options}
+        self._request, self._options = Graph._request(**{x: y for x, y in options.items() if x != "replay"}), options
+        update_wrapper(self, function)
+
+    def _miss(self, arguments: tuple[Any, ...]) -> Plan:
+        try:
+            self._signature.bind(None, *arguments)
+        except TypeError as error:
+            raise BindingError(f"the arguments do not fit the function: {error}") from None
+        if self._varying:
+            try:
+                return self._shared_plan(arguments)
+            except NotSupportedError as error:
+                debug("%r gets a build for these very shapes: %s", self._function, error)
+        g, inputs, outputs = self._trace(arguments)
+        return g.compile(inputs, outputs, **self._options)
+
+    def _shared_plan(self, arguments: tuple[Any, ...]) -> Plan:
+        g, inputs, outputs = self._trace(arguments, dynamic_shapes=True)
+        wanted = g._job()
+        if problem := overrides.obstacle(wanted):
+            raise NotSupportedError(problem)
+        try:
+            bucket = self._trace(arguments, dynamic_shapes=True, in_bucket=True)[0]._job()
+        except InvalidGraphError as error:
+            raise NotSupportedError(f"the function does not hold for the bucket's sizes: {error}") from None
+        asked, filters = self._request, self._request.filters.requiring(BehaviorNote.RUNTIME_COMPILATION)
+        build = build_fusion(bucket, Request(asked.modes, filters, asked.engine, asked.knobs, asked.autotune))
+        if bucket.key != wanted.key:
+            build = overrides.reshaped(build, bucket, wanted)
+        inputs, outputs = g._call_order(wanted, inputs, outputs)
+        g._freeze()
+        return make_plan(wanted, build, inputs, outputs, self._options.get("replay"))
+
+    def _trace(self, arguments: tuple[Any, ...], dynamic_shapes: bool = False, in_bucket: bool = False) -> Traced:
+        g = Graph(getattr(self._function, "__name__", ""), dynamic_shapes=dynamic_shapes, **self._settings)
+        names = [*self._names, *(f"argument {index}" for index in range(len(self._names), len(arguments)))]
+        inputs = [g.tensor_like(argument, name) for argument, name in zip(arguments, names, strict=False)]
+        for tensor, argument in zip(inputs, arguments, strict=True):
+            if type(argument) is int:
+                tensor.set_data_type(Tensor_attributes(1 << 40).data_type)  # the next call's may be larger
+            axes = self._varying.get(tensor.name, ())
+            if not all(-len(tensor.dim) <= axis < len(tensor.dim) for axis in axes):
+                raise InvalidGraphError(f"varying has the axes {axes}, but {tensor!r} has rank {len(tensor.dim)}")
+            if in_bucket and axes:
+                marked = {axis % len(tensor.dim) for axis in axes}
+                dim = tuple(bucket_of(size) if axis in marked else size for axis, size in enumerate(tensor.dim))
+                tensor.set_stride(order_of(dim, tensor.dim, tensor.stride)).set_dim(dim)
+        if "io_data_type" not in self._settings:
+            g.set_io_data_type(next((x.data_type for x in inputs if not x.is_pass_by_value), None))
+        results = self._function(g, *inputs)
+        results = [x for x in results if x is not None] if isinstance(results, (tuple, list)) else [results]
+        outputs = [x.set_output(True) for x in list_of(results, (Tensor_attributes,), "what the function returns")]
+        g.validate()
+        return g, inputs, outputs
+
+
+def bucket_of(size: int) -> int:
+    """Size 1 stands alone: it broadcasts, and one query gets other kernels than many."""
+    return size if size == 1 else max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())

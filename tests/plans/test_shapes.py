@@ -1,0 +1,156 @@
+"""The kernel cache, shape overrides and `jit`."""
+
+import numpy as np
+import pytest
+from small import convolution, fusion
+from support import HALF, assert_close, profile, random_inputs, run, verify
+
+import cudnn_fe as fe
+
+pytestmark = pytest.mark.cudnn
+COMPILED = [fe.BehaviorNote.RUNTIME_COMPILATION]
+
+
+def test_a_kernel_cache_serves_other_shapes_and_can_be_saved(device):
+    kernels = fe.KernelCache()
+    with pytest.raises(fe.InvalidGraphError, match="is empty"):
+        kernels.to_json()
+    sizes = []
+    for rows in (16, 24):
+        fusion(device, rows, kernel_cache=kernels).compile(select_notes=COMPILED)
+        sizes.append(len(kernels.to_json()))
+    assert sizes[1] < 1.1 * sizes[0] and sizes[0] > 10_000  # one kernel, not two
+    g = fusion(device, 32, kernel_cache=fe.KernelCache.from_json(kernels.to_json()))
+    verify(g, [g.tensors[-1]], select_notes=COMPILED)
+    with pytest.raises(fe.FileFormatError):
+        fe.KernelCache.from_json("[]")
+
+
+def test_with_shapes(device, since):
+    plan = fusion(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
+    for rows, stride in [(5, None), (33, (8192, 128, 1)), (1, None)]:
+        other = plan.with_shapes({plan.inputs[0]: ((1, rows, 64), stride)})
+        other = fe.Plan.from_bytes(other.to_bytes(), device=device) if rows == 33 else other
+        assert other.outputs[0].dim == (1, rows, 32) and plan.outputs[0].dim == (1, 64, 32)
+        if other.path is not None:
+            values = random_inputs(other.inputs)
+            (y,) = other.outputs
+            assert_close(run(other, values)[y], fe.reference.evaluate(other.graph, values)[y], HALF)
+    assert since()[2] == 1
+
+
+def test_shapes_that_a_kernel_would_get_wrong_are_refused():
+    plan = fusion(rows=64, dynamic_shapes=True).compile(select_notes=COMPILED)
+    a, b = plan.inputs
+    for shapes, error, message in [
+        ({a: ((1, 8, 64), (512, 1, 8))}, fe.NotSupportedError, "built for stride 1 on axis 2"),
+        ({b: ((1, 64, 31), None)}, fe.NotSupportedError, "multiples of 16 bytes"),
+        ({a: ((1, 8, 32), None)}, fe.InvalidGraphError, "A has size 32 on axis 2, but B has size 64"),
+        ({a: ((8, 64), None)}, fe.InvalidGraphError, "has rank 3"),
+        ({fe.Graph().tensor([1]): ((1,), None)}, fe.InvalidGraphError, "not a tensor of this plan's graph"),
+    ]:
+        with pytest.raises(error, match=message):
+            plan.with_shapes(shapes)
+    with pytest.raises(fe.NotSupportedError, match="not made with dynamic_shapes"):
+        fusion().compile().with_shapes({})
+    with pytest.raises(fe.NotSupportedError, match="only fusions around matmuls"):
+        convolution().compile().with_shapes({})
+
+
+def layer(g, x, w, bias):
+    return g.relu(g.add(g.matmul(x, w), bias))
+
+
+def attention(g, q, k, v):
+    return g.sdpa(q, k, v, attn_scale=0.125, causal_mask_bottom_right=True)[0]
+
+
+def host(*shape):
+    return np.empty(shape, np.float16)
+
+
+def test_jit_finds_plans_by_shape_stride_and_type(since):
+    function = fe.jit(device=profile())(lambda g, x, w: g.conv_fprop(x, w))
+    x, w = host(1, 8, 6, 6), host(8, 8, 3, 3)
+    plans = [function.plan(x, w), function.plan(host(1, 8, 7, 6), w), function.plan(x.transpose(0, 1, 3, 2), w)]
+    plans.append(function.plan(x.astype(np.float32), w.astype(np.float32)))
+    assert function.plan(x.copy(), w) is plans[0] and since() == (0, 0, 4)
+    assert plans[-1].outputs[0].data_type is fe.DataType.FLOAT and plans[0].inputs[0].name == "x"
+    for arguments, message in [((x,), "missing a required argument: 'w'"), ((x, "w"), "argument 1 cannot be used")]:
+        with pytest.raises(fe.BindingError, match=message):
+            function(*arguments)
+    with pytest.raises(fe.InvalidGraphError, match="varying has 'y', but the parameters are x, w, bias"):
+        fe.jit(layer, varying={"y": 1})
+
+
+def test_a_varying_axis_takes_few_builds(since):
+    function = fe.jit(layer, varying={"x": 1}, device=profile())
+    for rows in range(1, 65):
+        assert function.plan(host(1, rows, 64), host(1, 64, 32), host(32)).outputs[0].dim == (1, rows, 32)
+    assert since()[2] == 4  # 1, 16, 32 and 64
+
+
+def test_a_varying_convolution_is_built_for_each_shape(since):
+    function = fe.jit(lambda g, x, w: g.conv_fprop(x, w), varying={"x": 0}, device=profile())
+    assert [function.plan(host(n, 8, 6, 6), host(8, 8, 3, 3)).outputs[0].dim[0] for n in (3, 4)] == [3, 4]
+    assert since()[2] == 2
+
+
+def assert_matches(actual, expected):
+    error = (actual.float() - expected).abs().max()
+    assert error <= 4e-3 * expected.abs().max(), tuple(actual.shape)
+
+
+def random(*shape):
+    import torch
+
+    return torch.randn(shape, device="cuda", dtype=torch.float16)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_matmul_at_every_number_of_rows(since, is_fused):
+    function = fe.jit(layer if is_fused else lambda g, x, w: g.matmul(x, w), varying={"x": 1})
+    w, bias = random(1, 256, 128).mT, random(256)
+    for rows in range(1, 513):
+        x = random(1, rows, 128)
+        product = x.float() @ w.float()
+        if is_fused:
+            assert_matches(function(x, w, bias), (product + bias).relu())
+        else:
+            assert_matches(function(x, w), product)
+    assert since()[2] == 7
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("is_decode", [False, True])
+def test_attention_at_every_length(since, is_decode):
+    import torch
+
+    function = fe.jit(attention, varying={"q": 2, "k": 2, "v": 2})
+    cache = random(2, 1, 8, 2048, 128)
+    for length in range(1, 2049):
+        q = random(1, 8, 1 if is_decode else length, 128)
+        k, v = cache[..., :length, :] if is_decode else random(2, 1, 8, length, 128)
+        expected = torch.nn.functional.scaled_dot_product_attention(
+            q.float(), k.float(), v.float(), scale=0.125, is_causal=not is_decode
+        )
+        assert_matches(function(q, k, v), expected)
+    assert since()[2] <= 12
+
+
+@pytest.mark.gpu
+def test_jit_on_cupy_with_scalars_and_within_a_capture():
+    import cupy
+    import torch
+
+    function = fe.jit(lambda g, x, w, gain: (product := g.matmul(x, w), g.mul(product, gain)))
+    x, w, graph = random(1, 16, 64), random(1, 64, 32), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        product, scaled = function(x, w, 2.0)
+    graph.replay()
+    assert_matches(product, x.float() @ w.float())
+    assert_matches(scaled, x.float() @ w.float() * 2)
+    assert_matches(torch.from_dlpack(function(cupy.from_dlpack(x), cupy.from_dlpack(w), 3.0)[1]), product.float() * 3)
+    with pytest.raises(fe.BindingError, match="alignment"):
+        function(random(1025)[1:].view(1, 16, 64), w, 2.0)
