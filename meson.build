@@ -10,7 +10,7 @@ py = import('python').find_installation(pure: false)
 extensions = {
   '_backend': ['descriptor', 'device', 'enums', 'library'],
   '_graph': ['attributes', 'builder', 'key', 'lowering', 'node', 'registry', 'tensor'],
-  '_ops': ['convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
+  '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['primitives'],
   '_plans': ['engines'],
   '_runtime': ['arrays', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing'],

@@ -46,3 +46,10 @@ def overlapping_axes(dim: Shape, stride: Shape) -> tuple[int, int] | None:
                 return axis if inner is None else inner, axis
             reach, inner = reach + (size - 1) * step, axis
     return None
+
+
+def block_dim(sizes: Shape, dim: Shape, scale_dim: Shape) -> Shape:
+    """A block's size on every axis. One size alone is for the last axis on which there are fewer scales than values."""
+    shorter = [axis for axis, size in enumerate(dim) if scale_dim[axis] < size]
+    after = len(dim) - 1 - shorter[-1] if len(sizes) == 1 and shorter else 0
+    return (1,) * (len(dim) - len(sizes) - after) + sizes + (1,) * after

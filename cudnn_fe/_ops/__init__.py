@@ -10,19 +10,50 @@ from cudnn_fe._backend.enums import (
     ResampleMode,
     RngDistribution,
 )
-from cudnn_fe._ops.convolution import Conv_fprop_attributes
+from cudnn_fe._ops.block_scale import Block_scale_dequantize_attributes, Block_scale_quantize_attributes
+from cudnn_fe._ops.convolution import Conv_dgrad_attributes, Conv_fprop_attributes, Conv_wgrad_attributes
 from cudnn_fe._ops.matmul import Matmul_attributes, Matmul_fp8_attributes, Moe_grouped_matmul_attributes
-from cudnn_fe._ops.norm import Layernorm_attributes, Rmsnorm_attributes
+from cudnn_fe._ops.norm import (
+    AdaLayernorm_attributes,
+    AdaLayernorm_backward_attributes,
+    Batchnorm_attributes,
+    Batchnorm_backward_attributes,
+    Batchnorm_inference_attributes,
+    BN_finalize_attributes,
+    DBN_weight_attributes,
+    Genstats_attributes,
+    Instancenorm_attributes,
+    Instancenorm_backward_attributes,
+    Layernorm_attributes,
+    Layernorm_backward_attributes,
+    Rmsnorm_attributes,
+    Rmsnorm_backward_attributes,
+)
 from cudnn_fe._ops.pointwise import Pointwise_attributes
 from cudnn_fe._ops.reduction import Reduction_attributes, Resample_attributes
 from cudnn_fe._ops.rng import Rng_attributes
 from cudnn_fe._ops.shape import Concatenate_attributes, Reshape_attributes, Slice_attributes
 
 __all__ = [
+    "AdaLayernorm_attributes",
+    "AdaLayernorm_backward_attributes",
+    "BN_finalize_attributes",
+    "Batchnorm_attributes",
+    "Batchnorm_backward_attributes",
+    "Batchnorm_inference_attributes",
+    "Block_scale_dequantize_attributes",
+    "Block_scale_quantize_attributes",
     "Concatenate_attributes",
+    "Conv_dgrad_attributes",
     "Conv_fprop_attributes",
+    "Conv_wgrad_attributes",
     "ConvolutionMode",
+    "DBN_weight_attributes",
+    "Genstats_attributes",
+    "Instancenorm_attributes",
+    "Instancenorm_backward_attributes",
     "Layernorm_attributes",
+    "Layernorm_backward_attributes",
     "Matmul_attributes",
     "Matmul_fp8_attributes",
     "MoeGroupedMatmulMode",
@@ -37,6 +68,7 @@ __all__ = [
     "Resample_attributes",
     "Reshape_attributes",
     "Rmsnorm_attributes",
+    "Rmsnorm_backward_attributes",
     "RngDistribution",
     "Rng_attributes",
     "Slice_attributes",

@@ -10,14 +10,15 @@ from libc.stdint cimport INT32_MAX
 
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._graph.node cimport Node
+from cudnn_fe._graph.tensor cimport Tensor_attributes
 
 # Each per-axis option, with its least value, which is also its default.
 cdef dict GEOMETRY = {"pre_padding": 0, "post_padding": 0, "stride": 1, "dilation": 1}
 
 
 cdef class ConvolutionNode(Node):
-    cdef tuple result_dim(self, str image_port, str filter_port):
-        """The dims of the convolution of two ports, once they and the options are known to agree."""
+    cdef int convolve(self, str image_port, str filter_port, str result_port) except -1:
+        """Check two ports and the options against each other, and hold a third to the dims of their convolution."""
         cdef dict values = self.attributes.values
         cdef tuple x = self.port(image_port).dim, w = self.port(filter_port).dim
         cdef Py_ssize_t axis, spatial = len(x) - 2
@@ -29,31 +30,62 @@ cdef class ConvolutionNode(Node):
                 self.fail(f"{name} has {len(given)} values, but {image_port} has {spatial} spatial axes")
             if min(given) < least:
                 self.fail(f"{name} is {list(given)}, but each value must be at least {least}")
-        if x[1] % w[1]:
-            self.fail(f"{image_port} has {x[1]} channels on axis 1, which is no multiple of {filter_port}'s {w[1]}")
-        if w[0] % (x[1] // w[1]):
-            self.fail(f"{filter_port} has {w[0]} filters on axis 0, which is no multiple of the {x[1] // w[1]} groups")
-        dim = [x[0], w[0]]
+        channels, depth = x[1] * self.lanes(image_port), w[1] * self.lanes(filter_port)
+        if channels % depth:
+            self.fail(f"{image_port} has {channels} channels on axis 1, which is no multiple of {filter_port}'s {depth}")
+        for count, what in ((channels // depth, "groups"), (self.lanes(result_port), f"lanes of {result_port}")):
+            if w[0] % count:
+                self.fail(f"{filter_port} has {w[0]} filters on axis 0, which is no multiple of the {count} {what}")
+        dim = [x[0], w[0] // self.lanes(result_port)]
         for axis in range(spatial):
             padded = x[axis + 2] + values["pre_padding"][axis] + values["post_padding"][axis]
             window = values["dilation"][axis] * (w[axis + 2] - 1) + 1
             if window > padded:
                 self.fail(f"{filter_port} spans {window} on axis {axis + 2}, but {image_port}, padded, only {padded}")
             dim.append(1 + (padded - window) // values["stride"][axis])
-        return tuple(dim)
+        return self.expect_dim(result_port, tuple(dim))
+
+    cdef object lanes(self, str port):
+        """The channels that one element holds: the dims of a vectorised tensor count vectors."""
+        cdef Tensor_attributes tensor = self.port(port)
+        if tensor.vector_count > 1 and tensor.vector_dimension != 1:
+            self.fail(f"{port} is vectorised on axis {tensor.vector_dimension}, where axis 1 is needed")
+        return max(tensor.vector_count, 1)
+
+    cdef int complete(self, str port) except -1:
+        """Strides leave a gradient's dims ambiguous, so the user gives them."""
+        cdef Tensor_attributes tensor = self.port(port)
+        if not tensor.dim:
+            self.fail(f"{port} has no dims, and they cannot be inferred; call set_dim on the result")
+        self.default_stride(port, channels_last(tensor.dim))
+        if tensor.defect() is not None:
+            self.fail(f"{port}, {tensor.label()}, {tensor.defect()}")
 
 
 @cython.final
 cdef class FpropNode(ConvolutionNode):
     cpdef int infer(self) except -1:
-        dim = self.result_dim("X", "W")
-        self.expect_dim("Y", dim)
-        self.default_stride("Y", channels_last(dim))
+        self.convolve("X", "W", "Y")
+        self.default_stride("Y", channels_last(self.port("Y").dim))
 
     cpdef int check_support(self, target) except -1:
         volume = self.port("W").get_volume()
         if volume > INT32_MAX:
             self.refuse(f"W has {volume} elements, and cuDNN's offsets overflow above {INT32_MAX}; split the filters")
+
+
+@cython.final
+cdef class DgradNode(ConvolutionNode):
+    cpdef int infer(self) except -1:
+        self.complete("DX")
+        self.convolve("DX", "W", "DY")
+
+
+@cython.final
+cdef class WgradNode(ConvolutionNode):
+    cpdef int infer(self) except -1:
+        self.complete("DW")
+        self.convolve("X", "DW", "DY")
 
 
 def _factor(int attribute, double value):
@@ -90,3 +122,27 @@ class Conv_fprop_attributes(ConvolutionAttributes):
     _desc = Nested(c.BACKEND_CONVOLUTION_DESCRIPTOR, c.ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC)
     _alpha, _double_alpha = _factor(c.ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0)
     _beta, _double_beta = _factor(c.ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0)
+
+
+@operation("CONV_DGRAD", DgradNode, c.BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
+class Conv_dgrad_attributes(ConvolutionAttributes):
+    """The gradient of a convolution's image. Set the dims of DX."""
+
+    DY = Input(c.ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY)
+    W = Input(c.ATTR_OPERATION_CONVOLUTION_BWD_DATA_W)
+    DX = Output(c.ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX)
+    _desc = Nested(c.BACKEND_CONVOLUTION_DESCRIPTOR, c.ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC)
+    _alpha, _double_alpha = _factor(c.ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA, 1.0)
+    _beta, _double_beta = _factor(c.ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA, 0.0)
+
+
+@operation("CONV_WGRAD", WgradNode, c.BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR)
+class Conv_wgrad_attributes(ConvolutionAttributes):
+    """The gradient of a convolution's filter. Set the dims of DW."""
+
+    DY = Input(c.ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY)
+    X = Input(c.ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X)
+    DW = Output(c.ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW)
+    _desc = Nested(c.BACKEND_CONVOLUTION_DESCRIPTOR, c.ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC)
+    _alpha, _double_alpha = _factor(c.ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, 1.0)
+    _beta, _double_beta = _factor(c.ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, 0.0)

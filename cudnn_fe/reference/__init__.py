@@ -2,6 +2,7 @@
 
 from cudnn_fe.reference import (  # noqa: F401
     _attention,
+    _block_scale,
     _convolution,
     _matmul,
     _norm,

@@ -41,6 +41,7 @@ def evaluate(graph: Builder, arrays: Mapping[Tensor_attributes, Any] | None = No
     """The value of every tensor that the graph's operations produce, given arrays for its inputs.
 
     Arrays have the tensors' dims, in any layout, and are rounded to the tensors' types. Constants need no entry.
+    Vectorised and reordered tensors take their values in plain order, one to an element.
     """
     if not isinstance(graph, Builder) or not isinstance(arrays, Mapping | None):
         raise ArgumentTypeError("evaluate takes a graph, and a mapping from its tensors to arrays")
@@ -79,7 +80,7 @@ class Evaluation:
             results = {node.operation.outputs[0].name: results}
         for output in node.operation.outputs:
             for tensor in node.tensors(output):
-                result = np.broadcast_to(results[output.name], tensor.dim)
+                result = np.broadcast_to(results[output.name], shape_of(tensor))
                 self.values[tensor] = round_to(result, tensor.get_data_type())
 
     def value(self, tensor: Tensor_attributes) -> Array:
@@ -105,9 +106,16 @@ class Evaluation:
                 values = round_to(values if values.dtype.kind in "iub" else values.astype(np.float64), data_type)
         except (TypeError, ValueError) as error:
             raise BindingError(f"the array for {tensor!r} does not hold numbers: {error}") from None
-        if values.shape != tensor.dim and not values.size == tensor.get_volume() == 1:
-            raise BindingError(f"the array for {tensor!r} has shape {values.shape}, not {tensor.dim}")
-        return values.reshape(tensor.dim)
+        shape = shape_of(tensor)
+        if values.shape != shape and not values.size == max(shape) == 1:
+            raise BindingError(f"the array for {tensor!r} has shape {values.shape}, not {shape}")
+        return values.reshape(shape)
+
+
+def shape_of(tensor: Tensor_attributes) -> tuple[int, ...]:
+    """The shape of a tensor's values. The dims of a vectorised tensor count vectors instead."""
+    lanes, vectorised = tensor.get_vector_count(), tensor.get_vector_dimension()
+    return tuple(size * lanes if axis == vectorised else size for axis, size in enumerate(tensor.dim))
 
 
 def view(values: Array, base: Tensor_attributes, tensor: Tensor_attributes, first: int = 0) -> Array:
