@@ -49,12 +49,12 @@ def nhwc(g, dim, data_type=None, **options):
 
 def random_values(tensor, rng, low=None, high=None):
     """Values of the tensor's type: standard normal, or uniform in a range."""
-    data_type = tensor.get_data_type()
+    data_type, shape = tensor.get_data_type(), shape_of(tensor)
     if data_type is fe.DataType.BOOLEAN:
-        return rng.random(tensor.dim) < 0.5
+        return rng.random(shape) < 0.5
     if low is None and is_integer(data_type):
         low, high = -4, 4
-    values = rng.standard_normal(tensor.dim) if low is None else rng.uniform(low, high, tensor.dim)
+    values = rng.standard_normal(shape) if low is None else rng.uniform(low, high, shape)
     return round_to(values, data_type)
 
 
@@ -75,11 +75,22 @@ def _bits(tensor):
     return {"BOOLEAN": 1, "INT4": 4, "FP4_E2M1": 4}.get(tensor.get_data_type().name)
 
 
+def _to_vectors(tensor, values):
+    """The bytes of a row-major tensor of INT8 vectors on axis 1; of a filter, in the order that tensor cores read."""
+    n, c, *rest = tensor.dim
+    if tensor.get_reordering_type() is fe.TensorReordering.INT8x32:
+        return values.reshape(n // 8, 4, 2, c, 8, 4, -1).transpose(3, 6, 0, 2, 4, 1, 5).ravel()
+    return np.moveaxis(values.reshape(n, c, -1, *rest), 2, -1).ravel()
+
+
 def to_gpu(tensor, values=None):
     """A CuPy array laid out as the tensor is. Whatever `values` does not cover is poisoned."""
     import cupy
 
     dtype = numpy_type(tensor.get_data_type())
+    if tensor.get_vector_count() > 1:
+        values = np.full(shape_of(tensor), POISON, np.uint8) if values is None else values
+        return cupy.asarray(_to_vectors(tensor, values))
     memory = np.full(span(tensor.dim, tensor.stride) * dtype.itemsize, POISON, np.uint8).view(dtype)
     if values is not None:
         _strided(memory, tensor)[...] = values
@@ -94,6 +105,8 @@ def from_gpu(tensor, array):
     import cupy
 
     dtype, count = numpy_type(tensor.get_data_type()), span(tensor.dim, tensor.stride)
+    if tensor.get_vector_count() > 1:
+        return np.moveaxis(array.get().view(dtype).reshape(*tensor.dim, -1), -1, 2).reshape(shape_of(tensor))
     if bits := _bits(tensor):
         unpacked = np.unpackbits(array.get(), count=count * bits, bitorder="little").reshape(count, bits)
         memory = np.packbits(unpacked, axis=1, bitorder="little").ravel()
@@ -110,11 +123,16 @@ def assert_close(actual, expected, data_type, tolerance=None, what=""):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * finite.max(), err_msg=what)
 
 
+def _argument(array):
+    """Not every CuPy can export the 8-bit floats, so those go by address."""
+    return array.data.ptr if "float8" in str(getattr(array, "dtype", "")) else array
+
+
 def run(plan, values):
     """The plan's outputs on the host, computed into poisoned memory."""
     inputs = [values[tensor] if tensor.is_pass_by_value else to_gpu(tensor, values[tensor]) for tensor in plan.inputs]
     outputs = [to_gpu(tensor) for tensor in plan.outputs]
-    plan.execute(*inputs, *outputs)
+    plan.execute(*map(_argument, inputs + outputs))
     return {tensor: from_gpu(tensor, array) for tensor, array in zip(plan.outputs, outputs, strict=True)}
 
 

@@ -49,8 +49,7 @@ cdef class NormNode(Node):
 
     cpdef int infer(self) except -1:
         cdef Tensor_attributes tensor, x = self.data()
-        self.expect_rank("X", 2, 8)
-        self.expect_rank("SUM", 2, 8)
+        self.expect_rank("SUM" if self.port("X") is None else "X", 2, 8)
         for port in SCALARS:
             tensor = self.port(port)
             if tensor is not None and not tensor.is_pass_by_value:
