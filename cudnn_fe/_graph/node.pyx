@@ -25,6 +25,9 @@ cdef class Node:
     cpdef int check_support(self, target) except -1:
         """Refuse what the target's cuDNN or GPU accepts and then gets wrong, or rejects without a reason."""
 
+    def objection(self, config):
+        """Why an engine that cuDNN offers for this node must not be used, or None."""
+
     cpdef int expand(self, graph, target) except -1:
         """Add to `graph` the nodes that stand for this one, which has no descriptor of its own."""
 
