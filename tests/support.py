@@ -4,6 +4,7 @@ import functools
 import json
 
 import numpy as np
+import pytest
 
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
@@ -75,6 +76,11 @@ def _bits(tensor):
     return {"BOOLEAN": 1, "INT4": 4, "FP4_E2M1": 4}.get(tensor.get_data_type().name)
 
 
+def _is_fp8(tensor):
+    """CuPy has no arrays of these types, so they are held as bytes and passed by address."""
+    return tensor.get_data_type().name.startswith("FP8")
+
+
 def _to_vectors(tensor, values):
     """The bytes of a row-major tensor of INT8 vectors on axis 1; of a filter, in the order that tensor cores read."""
     n, c, *rest = tensor.dim
@@ -97,7 +103,7 @@ def to_gpu(tensor, values=None):
     if bits := _bits(tensor):
         unpacked = np.unpackbits(memory.view(np.uint8)[:, None], axis=1, count=bits, bitorder="little")
         return cupy.asarray(np.packbits(unpacked.ravel(), bitorder="little"))
-    data = cupy.asarray(memory.view(np.uint8)).data
+    data, dtype = cupy.asarray(memory.view(np.uint8)).data, np.dtype(np.uint8) if _is_fp8(tensor) else dtype
     return cupy.ndarray(tensor.dim, dtype, data, tuple(step * dtype.itemsize for step in tensor.stride))
 
 
@@ -123,16 +129,12 @@ def assert_close(actual, expected, data_type, tolerance=None, what=""):
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * finite.max(), err_msg=what)
 
 
-def _argument(array):
-    """Not every CuPy can export the 8-bit floats, so those go by address."""
-    return array.data.ptr if "float8" in str(getattr(array, "dtype", "")) else array
-
-
 def run(plan, values):
     """The plan's outputs on the host, computed into poisoned memory."""
     inputs = [values[tensor] if tensor.is_pass_by_value else to_gpu(tensor, values[tensor]) for tensor in plan.inputs]
     outputs = [to_gpu(tensor) for tensor in plan.outputs]
-    plan.execute(*map(_argument, inputs + outputs))
+    pairs = zip(plan.inputs + plan.outputs, inputs + outputs, strict=True)
+    plan.execute(*(array.data.ptr if _is_fp8(tensor) else array for tensor, array in pairs))
     return {tensor: from_gpu(tensor, array) for tensor, array in zip(plan.outputs, outputs, strict=True)}
 
 
@@ -158,3 +160,23 @@ def verify(g, outputs, given=(), tolerance=None, **options):
             assert_close(actual, expected[tensor], tensor.get_data_type(), tolerance, f"{tensor!r} by {plan!r}")
         held += [cupy.empty(span(x.dim, x.stride), numpy_type(x.get_data_type())) for x in plan.inputs + plan.outputs]
     return plan
+
+
+def exact_graph():
+    double = fe.DataType.DOUBLE
+    return fe.Graph(io_data_type=double, intermediate_data_type=double, compute_data_type=double)
+
+
+def assert_reference(g, inputs, expected, tolerance=1e-6):
+    """Hold the reference to PyTorch's results, given an array for each declared tensor in turn."""
+    results = fe.reference.evaluate(g, dict(zip(g._declared, inputs, strict=True)))
+    for tensor, value in expected.items():
+        assert_close(results[tensor], value.detach().double().reshape(tensor.dim), FLOAT, tolerance, repr(tensor))
+
+
+def assert_invalid(define, message):
+    """`define` adds nodes to a HALF graph, which must be refused."""
+    g = fe.Graph(io_data_type=HALF)
+    with pytest.raises(fe.InvalidGraphError, match=message):
+        define(g)
+        g.validate()

@@ -77,13 +77,13 @@ cdef class Lowering:
     cdef readonly list operations
     cdef readonly dict tensors
     cdef dict descriptors
-    cdef set written
+    cdef dict written  # a tensor with memory -> it, or the view of it, that a node writes
     cdef int version
 
     def __init__(self, list nodes not None, Target target not None):
         cdef Node node
         self.operations, self.tensors, self.descriptors, self.version = [], {}, {}, target.cudnn_version
-        self.written = set()
+        self.written = {}
         last_reasons()  # cuDNN's error text accumulates
         for node in nodes:
             try:
@@ -108,9 +108,9 @@ cdef class Lowering:
             if attribute < 0:
                 continue
             if isinstance(field, Output):
-                self.written.add(value)
-            if isinstance(field, Port):
-                value = tuple([self.tensor(node, x) for x in value]) if field.many else self.tensor(node, value)
+                value = self.result(node, value)
+            elif isinstance(field, Port):
+                value = tuple([self.operand(node, x) for x in value]) if field.many else self.operand(node, value)
             (inner if field.nested else outer).put(attribute, field.backend_type, value)
         if inner is not None:
             inner.finalize()
@@ -118,17 +118,26 @@ cdef class Lowering:
         outer.finalize()
         return outer
 
+    cdef Descriptor result(self, Node node, Tensor_attributes tensor):
+        self.written[tensor._base or tensor] = tensor
+        return self.tensor(node, tensor)
+
+    cdef Descriptor operand(self, Node node, Tensor_attributes tensor):
+        """cuDNN orders operations by their descriptors, so a result can be read only as it was written."""
+        cdef Tensor_attributes base = tensor._base or tensor, written = self.written.get(base, tensor)
+        if written is not tensor:
+            node.refuse(
+                f"it needs {base.label()} as dims {list(tensor.dim)}, not {list(written.dim)}, "
+                "but within one fusion the result of a node cannot be viewed otherwise"
+            )
+        return self.tensor(node, tensor)
+
     cdef Descriptor tensor(self, Node node, Tensor_attributes tensor):
         cdef Descriptor descriptor = self.descriptors.get(tensor)
         if descriptor is not None:
             return descriptor
         cdef int64_t alignment = tensor.alignment, offset = tensor._byte_offset
         if tensor._base is not None:
-            if tensor._base.is_virtual or tensor._base in self.written:
-                node.refuse(
-                    f"it needs {tensor._base.label()} as dims {list(tensor.dim)}, not {list(tensor._base.dim)}, "
-                    "but within one fusion the result of a node cannot be viewed otherwise"
-                )
             alignment = min(alignment, tensor._base.alignment, offset & -offset if offset else alignment)
         descriptor = self.descriptors[tensor] = create(c.BACKEND_TENSOR_DESCRIPTOR)
         cdef int64_t uid = len(self.descriptors)
@@ -138,7 +147,7 @@ cdef class Lowering:
         descriptor.put(c.ATTR_TENSOR_STRIDES, c.TYPE_INT64, tensor.stride)
         descriptor.put_raw(c.ATTR_TENSOR_UNIQUE_ID, c.TYPE_INT64, 1, &uid)
         descriptor.put_raw(c.ATTR_TENSOR_BYTE_ALIGNMENT, c.TYPE_INT64, 1, &alignment)
-        if tensor.is_virtual and tensor._base is None:
+        if tensor.is_virtual and tensor._base is None and not tensor._workspace_size:
             descriptor.put_raw(c.ATTR_TENSOR_IS_VIRTUAL, c.TYPE_BOOLEAN, 1, &yes)
         else:
             self.tensors[uid] = tensor

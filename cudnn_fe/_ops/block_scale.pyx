@@ -78,7 +78,7 @@ cdef class DequantizeNode(BlockScaleNode):
 
 @operation("BLOCK_SCALE_DEQUANTIZE", DequantizeNode, c.BACKEND_OPERATION_BLOCK_SCALE_DEQUANTIZE_DESCRIPTOR, since=90700)
 class Block_scale_dequantize_attributes(Attributes):
-    """Y = X * scale, with one scale for each block.
+    """Y = X * scale, with one scale for each block. The sign of a scale counts only with is_negative_scale.
 
     block_size has a size for each of the last axes. A single size is for the axis on which scale is shorter than X.
     """

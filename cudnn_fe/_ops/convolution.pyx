@@ -73,6 +73,11 @@ cdef class FpropNode(ConvolutionNode):
         if volume > INT32_MAX:
             self.refuse(f"W has {volume} elements, and cuDNN's offsets overflow above {INT32_MAX}; split the filters")
 
+    def objection(self, config):
+        y = self.port("Y")
+        if config.engine == 28 and y.data_type is DataType.INT32 and not y.is_virtual:
+            return "it scales INT32 results by the bits of a FLOAT alpha; make Y FLOAT or INT8"
+
 
 @cython.final
 cdef class DgradNode(ConvolutionNode):

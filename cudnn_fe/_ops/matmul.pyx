@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from cudnn_fe._backend.enums import DataType, MoeGroupedMatmulMode, ReductionMode
+from cudnn_fe._backend.enums import BehaviorNote, DataType, MoeGroupedMatmulMode, ReductionMode
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import row_major
 from cudnn_fe._graph.registry import operation
@@ -49,6 +49,10 @@ cdef class MatmulNode(ProductNode):
         dim = self.result_dim()
         self.expect_dim("C", dim)
         self.default_stride("C", row_major(dim))
+
+    def objection(self, config):
+        if BehaviorNote.CUBLASLT_DEPENDENCY in config.notes and any([self.port(port) for port in OVERRIDES]):
+            return "it ignores the overrides of M, N and K"
 
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "padding_value" and field.name not in self.attributes.values else field.attribute

@@ -1,14 +1,15 @@
 """Normalisations, their gradients, and the pieces of a batch norm that fuse into convolutions."""
 
+from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, NormFwdPhase
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Option, Output
-from cudnn_fe._graph.layout import channels_last, order_of
+from cudnn_fe._graph.layout import channels_last, order_of, span
 from cudnn_fe._graph.registry import operation
 
 cimport cython
 
 from cudnn_fe._backend cimport cudnn as c
-from cudnn_fe._graph.attributes cimport Field, Port
+from cudnn_fe._graph.attributes cimport Port
 from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes
 
@@ -69,6 +70,16 @@ cdef class NormNode(Node):
             if tensor.data_type is not DataType.FLOAT or tensor.get_volume() < needed:
                 self.fail(f"peer_stats[{index}] must hold {needed} FLOAT values, but it is {tensor!r}")
 
+    cpdef int post_validate(self) except -1:
+        # cuDNN accepts virtual statistics and gradients, and then writes them through a null pointer.
+        cdef Port port
+        cdef Tensor_attributes tensor
+        for port in self.operation.outputs:
+            tensor = self.port(port.name)
+            if tensor is not None and port.name not in LIKE_X:
+                size = (span(tensor.dim, tensor.stride) * BITS[tensor.data_type] + 7) // 8 if tensor.is_virtual else 0
+                tensor._workspace_size = size
+
     cdef int describe(self, tuple ports, Tensor_attributes x, bint check) except -1:
         """Give ports the dims and strides that they lack and, with `check`, hold the others to theirs."""
         cdef Port port
@@ -117,9 +128,6 @@ cdef class LayerNormNode(NormNode):
 cdef class AdaLayerNormNode(LayerNormNode):
     cdef tuple statistics_dim(self, tuple x, tuple parameter):
         return (*x[:-1], 1) if len(x) == 3 else (x[0], *LayerNormNode.statistics_dim(self, x, parameter)[1:])
-
-    cdef int attribute_of(self, Field field) except -2:
-        return -1 if field.name == "DBIAS" and self.port("DBIAS").is_virtual else field.attribute
 
 
 def _float(int attribute, when=None):
@@ -259,7 +267,7 @@ class Layernorm_backward_attributes(CenteredBackwardAttributes):
 
 @operation("ADALAYERNORM_BACKWARD", AdaLayerNormNode, c.BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR, since=90900)
 class AdaLayernorm_backward_attributes(CenteredBackwardAttributes):
-    """The gradients of an adaptive layer norm. DBIAS is computed only if it is an output."""
+    """The gradients of an adaptive layer norm."""
 
     EPSILON = Input(optional=True, data_type=DataType.FLOAT)
     _mode = _backward(c.ADA_LAYER_NORM)

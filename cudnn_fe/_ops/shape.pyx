@@ -148,12 +148,29 @@ cdef class ConcatenateNode(Node):
         self.expect_dim("Y", tuple(dim))
         self.default_stride("Y", order_of(tuple(dim), first.dim, first.stride))
 
+    cpdef int expand(self, graph, target) except -1:
+        # cuDNN's own operation copies nothing: it writes one input to the start of Y, wherever that input belongs.
+        cdef dict values = self.attributes.values
+        cdef Tensor_attributes x, y = self.port("Y")
+        if y.is_virtual or not is_plain(y):
+            self.refuse("cuDNN cannot join tensors within a fusion, so Y must be an output with a plain layout")
+        bit = 0
+        for index, x in enumerate(values["X"]):
+            if bit % 8:
+                self.refuse(f"X[{index}] starts {bit} bits into Y, which is within a byte")
+            if index != values.get("in_place_index") or x.is_virtual:
+                graph.identity(x, out_0=y._view(x.dim, y.stride, bit // 8), name=f"{self.name}[{index}]")
+            bit += x.dim[values["axis"]] * y.stride[values["axis"]] * BITS[y.data_type]
 
-@operation("CONCATENATE", ConcatenateNode, c.BACKEND_OPERATION_CONCAT_DESCRIPTOR, since=90700)
+
+@operation("CONCATENATE", ConcatenateNode)
 class Concatenate_attributes(Attributes):
-    """A list of tensors, joined along an axis."""
+    """A list of tensors, joined along an axis.
 
-    X = Input(c.ATTR_OPERATION_CONCAT_INPUT_DESCS, many=True)
-    Y = Output(c.ATTR_OPERATION_CONCAT_OUTPUT_DESC)
-    axis = Option(int, c.ATTR_OPERATION_CONCAT_AXIS, required=True)
-    in_place_index = Option(int, c.ATTR_OPERATION_CONCAT_INPLACE_INDEX)
+    in_place_index promises that this input's array is already its part of Y's, so that it is not copied.
+    """
+
+    X = Input(many=True)
+    Y = Output()
+    axis = Option(int, required=True)
+    in_place_index = Option(int)

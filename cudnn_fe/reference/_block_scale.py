@@ -13,7 +13,7 @@ from cudnn_fe.reference._types import Array, is_integer, numpy_type
 
 @meaning("BLOCK_SCALE_DEQUANTIZE")
 def dequantize(a: Any, x: Array, scale: Array) -> Array:
-    block = block_dim(a.block_size, x.shape, scale.shape)
+    block, scale = block_dim(a.block_size, x.shape, scale.shape), scale if a.is_negative_scale else np.abs(scale)
     return np.asarray(x * scale[np.ix_(*(np.arange(size) // step for size, step in zip(x.shape, block, strict=True)))])
 
 

@@ -1,7 +1,7 @@
 from fractions import Fraction
 
 import pytest
-from support import FLOAT, HALF, nhwc, profile, verify
+from support import FLOAT, HALF, assert_reference, exact_graph, nhwc, profile, verify
 
 import cudnn_fe as fe
 from cudnn_fe._graph.lowering import Target, primitives
@@ -89,3 +89,69 @@ def test_resample_rules(options, message):
     with pytest.raises(fe.InvalidGraphError, match=message):
         g.resample(g.tensor([1, 8, 6, 6]), resampling_mode=Resample.MAXPOOL, **options)[0].set_output(True)
         g.validate()
+
+
+def test_a_product_after_a_matmul(device):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    product = g.matmul(g.tensor([2, 32, 64]), g.tensor([2, 64, 16]))
+    verify(g, [g.reduction(product, mode=Reduction.MUL).set_dim([2, 32, 1]).set_data_type(FLOAT)])
+
+
+def test_pooling_in_three_dimensions(device):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    y, _ = g.resample(nhwc(g, (2, 8, 6, 6, 6)), resampling_mode=Resample.MAXPOOL, window=[2] * 3, stride=[2] * 3)
+    verify(g, [y], tolerance=0)
+
+
+def doubled(g, x, mode):
+    """With the windows centred on the output's cells, as PyTorch has them."""
+    return g.resample(x, resampling_mode=mode, window=[2, 2], stride=[(1, 2)] * 2, padding=[(3, 4)] * 2)[0]
+
+
+@pytest.mark.cudnn
+def test_cudnn_refuses_nearest():
+    g = fe.Graph(io_data_type=FLOAT, device=profile())
+    with pytest.raises(fe.NotSupportedError, match="cuDNN refuses it"):
+        g.compile(outputs=[doubled(g, nhwc(g, (2, 8, 5, 6)), Resample.NEAREST)])
+
+
+def test_the_reference_of_reductions_against_pytorch():
+    import torch
+
+    g, x = exact_graph(), torch.randn(3, 5, 4).index_fill(1, torch.tensor([2]), 0)
+    results = {
+        "ADD": x.sum(1),
+        "MUL": x.prod(2),
+        "MIN": x.amin(1),
+        "MAX": x.amax(1),
+        "AMAX": x.norm(torch.inf, 1),
+        "AVG": x.mean(1),
+        "NORM1": x.norm(1, 1),
+        "NORM2": x.norm(2, 1),
+        "MUL_NO_ZEROS": x[:, [0, 1, 3, 4]].prod(1),
+    }
+    tensor, expected = g.tensor(x.shape), {}
+    for mode in list(Reduction)[1:]:
+        dim = [3, 5, 1] if mode is Reduction.MUL else [3, 1, 4]
+        expected[g.reduction(tensor, mode=mode).set_dim(dim)] = results[mode.name]
+    assert_reference(g, [x], expected)
+
+
+def test_the_reference_of_resampling_against_pytorch():
+    import torch
+    from torch.nn import functional
+
+    g, x = exact_graph(), torch.randn(2, 3, 9, 8)
+    tensor, geometry = g.tensor(x.shape), {"window": [3, 2], "stride": [2, 1], "padding": [1, 1]}
+    y, index = g.resample(tensor, resampling_mode=Resample.MAXPOOL, generate_index=True, **geometry)
+    windows = functional.pad(x, [1] * 4, value=-torch.inf).unfold(2, 3, 2).unfold(3, 2, 1).flatten(-2)
+    expected = {
+        y: functional.max_pool2d(x, *geometry.values()),
+        index: windows.argmax(-1),
+        doubled(g, tensor, Resample.NEAREST): functional.interpolate(x, scale_factor=2, mode="nearest"),
+        doubled(g, tensor, Resample.BILINEAR): functional.interpolate(x, scale_factor=2, mode="bilinear"),
+    }
+    for mode, counts in ((Resample.AVGPOOL_INCLUDE_PADDING, True), (Resample.AVGPOOL_EXCLUDE_PADDING, False)):
+        y, _ = g.resample(tensor, resampling_mode=mode, **geometry)
+        expected[y] = functional.avg_pool2d(x, *geometry.values(), count_include_pad=counts)
+    assert_reference(g, [x], expected)

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from support import HALF, INT32, assert_invalid, assert_reference, column_major, exact_graph, profile, verify
+
+import cudnn_fe as fe
+
+Mode = fe.MoeGroupedMatmulMode
+ROWS, WEIGHT = 64, (3, 128, 128)
+STARTS = [0, 10, 10, 40, 41, 50]  # two batches of three experts, one of them idle
+ORDER = np.random.default_rng(0).permutation(ROWS).reshape(1, ROWS, 1)
+
+
+def routed(g, mode, weight=None):
+    """The result, and the routing's tensors with their values."""
+    token = g.tensor([1, ROWS // 2 if mode is Mode.GATHER else ROWS, 128])
+    weight = weight or g.tensor(WEIGHT, column_major(WEIGHT))
+    arrays = [np.reshape(STARTS, (-1, 1, 1)), ORDER // 2, ORDER % 2][: 1 + mode.value]
+    routing = {g.tensor(array.shape, data_type=INT32): array for array in arrays}
+    return g.moe_grouped_matmul(token, weight, *routing, mode=mode, top_k=2 * (mode is Mode.SCATTER)), routing
+
+
+@pytest.mark.parametrize("mode", [Mode.NONE, Mode.GATHER])
+def test_modes(device, mode):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    result, routing = routed(g, mode)
+    verify(g, [result], routing)
+
+
+def test_int4_weights(device):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    weight, scale = g.tensor(WEIGHT, column_major(WEIGHT), fe.DataType.INT4), g.tensor([3, 1, 128], [128, 1, 1])
+    result, routing = routed(
+        g, Mode.NONE, g.block_scale_dequantize(weight, scale, block_size=[128, 1]).set_data_type(HALF)
+    )
+    verify(g, [result], routing)
+
+
+@pytest.mark.cudnn
+def test_scatter_is_lowered_but_has_no_engine():
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
+        g.compile(outputs=[routed(g, Mode.SCATTER)[0]])
+
+
+@pytest.mark.parametrize("mode", [Mode.NONE, Mode.GATHER, Mode.SCATTER])
+def test_the_reference_against_pytorch(mode):
+    import torch
+
+    g = exact_graph()
+    result, routing = routed(g, mode)
+    token, weight, order = torch.randn(g.tensors[0].dim), torch.randn(WEIGHT), torch.tensor(ORDER.ravel())
+    experts = (torch.bucketize(torch.arange(ROWS), torch.tensor(STARTS), right=True) - 1) % 3
+    expected = torch.einsum("rk,rkn->rn", token[0, order // 2] if mode is Mode.GATHER else token[0], weight[experts])
+    expected = expected[order.argsort()] if mode is Mode.SCATTER else expected
+    assert_reference(g, [token, weight, *routing.values()], {result: expected}, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("token", "offset", "options", "message"),
+    [
+        ([1, 8, 64], ([3, 1, 1], INT32), {}, "Token has size 64 on axis 2, but Weight has size 128 on axis 1"),
+        ([2, 8, 128], ([3, 1, 1], INT32), {}, "Token has size 2 on axis 0, where 1 is needed"),
+        ([1, 8, 128], ([4, 1, 1], INT32), {}, "has 4 groups on axis 0, which is no multiple of Weight's 3"),
+        ([1, 8, 128], ([3, 1, 1], HALF), {}, "FirstTokenOffset is HALF, where INT32 is needed"),
+        ([1, 8, 128], ([3, 1, 1], INT32), {"mode": Mode.GATHER}, "the mode GATHER needs TokenIndex"),
+    ],
+)
+def test_rules(token, offset, options, message):
+    def define(g):
+        g.moe_grouped_matmul(g.tensor(token), g.tensor(WEIGHT), g.tensor(offset[0], data_type=offset[1]), **options)
+
+    assert_invalid(define, message)
