@@ -109,9 +109,9 @@ def doubled(g, x, mode):
 
 
 @pytest.mark.cudnn
-def test_cudnn_refuses_nearest():
+def test_nearest_has_no_engine():
     g = fe.Graph(io_data_type=FLOAT, device=profile())
-    with pytest.raises(fe.NotSupportedError, match="cuDNN refuses it"):
+    with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
         g.compile(outputs=[doubled(g, nhwc(g, (2, 8, 5, 6)), Resample.NEAREST)])
 
 
