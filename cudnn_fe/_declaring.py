@@ -191,7 +191,8 @@ class DeclaredGraph(Subgraph):
 
     @classmethod
     def _from_dict(cls, data: object, device: int | DeviceProfile | None = None) -> Self:
-        graph, reader = cls(device=device), document.Reader()
+        graph = cls(device=device)
+        reader = document.Reader(graph)
         entries = dict(reader.expect(data, dict))
         version = entries.pop("version", None)
         if type(version) is not int or version != document.VERSION:

@@ -150,15 +150,13 @@ def verify(g, outputs, given=(), tolerance=None, **options):
         expected = fe.reference.evaluate(g, random_inputs(plan.inputs, given))
         assert all(np.isfinite(expected[tensor].astype(np.float64)).any() for tensor in outputs)
         return plan
-    import cupy
-
     held = []
     for seed in (0, 1):
         values = random_inputs(plan.inputs, given, seed)
         expected = fe.reference.evaluate(g, values)
         for tensor, actual in run(plan, values).items():
             assert_close(actual, expected[tensor], tensor.get_data_type(), tolerance, f"{tensor!r} by {plan!r}")
-        held += [cupy.empty(span(x.dim, x.stride), numpy_type(x.get_data_type())) for x in plan.inputs + plan.outputs]
+        held += [to_gpu(x) for x in plan.inputs + plan.outputs if not x.is_pass_by_value]
     return plan
 
 

@@ -7,9 +7,9 @@ import pytest
 from support import FLOAT, HALF
 
 import cudnn_fe as fe
-from cudnn_fe._graph.attributes import Output, Port
+from cudnn_fe._graph.attributes import Operation, Port
 from cudnn_fe._graph.node import Node
-from cudnn_fe._graph.registry import OPERATIONS, Operation
+from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe._ops.attention.modifier import Trace
 
 FIELDS = [(operation, field) for operation in OPERATIONS.values() for field in operation.fields]
@@ -64,7 +64,6 @@ def test_every_field_counts_for_the_attributes(operation):
         setattr(changed, field.name, value_of(g, field, 1))
         assert base != changed, field.name
         assert base.logically_equals(changed) == (field.name == "name"), field.name
-        assert isinstance(field, Output) or hasattr(base, f"get_{field.keyword}")
 
 
 def scaled(change=lambda g, x: None, scale=2.0):

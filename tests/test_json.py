@@ -70,6 +70,7 @@ def test_text_that_kept_its_byte_order_mark():
 def test_constants_are_inputs_unless_given_again(device):
     weight = np.random.default_rng(0).standard_normal((1, 32, 8)).astype(np.float16)
     original = linear(weight)
+    original.validate()
     bare = fe.Graph.from_json(original.to_json(), device=device)
     assert [tensor.name for tensor in bare.compile().inputs] == ["x", "w"]
     g = fe.Graph.from_json(original.to_json(), constants={"w": weight}, device=device)

@@ -91,13 +91,6 @@ cdef class Builder:
     def _owns(self, Tensor_attributes tensor not None) -> bool:
         return tensor.context is self.context
 
-    def _nest(self, Builder inner not None) -> Builder:
-        """Let another builder's nodes use this one's tensors."""
-        if self.context.can_see(inner.context):
-            raise InvalidGraphError("a graph cannot be nested in itself")
-        inner.context.parent = self.context
-        return inner
-
     def _written(self) -> set:
         """The tensors that nodes produce."""
         return {tensor for node in self._nodes for port in node.operation.outputs for tensor in node.tensors(port)}

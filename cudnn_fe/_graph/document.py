@@ -3,17 +3,16 @@
 Each field turns its own value into data and back, by `Field.to_json(value, writer)` and
 `Field.from_json(data, reader)`. A field whose value is of a type of its own overrides both, using:
 
+- `writer.plain(value)`, for numbers, strings, enum members, fractions and tuples of them;
 - `writer.tensor(tensor)` and `reader.tensor(data)`, for a tensor;
-- `writer.graph(builder)` and `reader.graph(data)`, for a nested list of nodes, which may use the tensors around it.
-  Its own tensors can be named once `graph` has returned;
-- `reader.entries(data, *names)`, `reader.expect(data, kind)` and `reader.fail(problem)`, to check what is read.
+- `reader.number`, `member`, `entries`, `expect`, `at` and `fail`, to check what is read and say where it is wrong.
 """
 
 from __future__ import annotations
 
 from cudnn_fe._backend.enums import DataType, TensorReordering
 from cudnn_fe._backend.errors import FileFormatError, InvalidGraphError
-from cudnn_fe._graph.registry import OPERATIONS, Subgraph
+from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe._graph.tensor import Tensor_attributes
 
 TYPE_CHECKING = False
@@ -58,16 +57,13 @@ def tensors_of(graph: Builder) -> list[Tensor_attributes]:
 
 
 class Writer:
-    def __init__(self) -> None:
-        self._numbers: dict[Tensor_attributes, int] = {}
+    def __init__(self, graph: Builder) -> None:
+        self._graph, self._numbers = graph, {tensor: index for index, tensor in enumerate(tensors_of(graph))}
 
-    def graph(self, graph: Builder) -> dict[str, Any]:
-        tensors = tensors_of(graph)
-        for tensor in tensors:
-            self._numbers.setdefault(tensor, len(self._numbers))
-        data: dict[str, Any] = {name: getattr(graph, f"get_{name}")().name for name in _TYPES}
-        data["tensors"] = [self._description(tensor) for tensor in tensors]
-        data["nodes"] = [self._node(node) for node in graph._nodes]
+    def write(self) -> dict[str, Any]:
+        data: dict[str, Any] = {name: getattr(self._graph, f"get_{name}")().name for name in _TYPES}
+        data["tensors"] = [self._description(tensor) for tensor in self._numbers]
+        data["nodes"] = [self._node(node) for node in self._graph._nodes]
         return data
 
     def tensor(self, tensor: Tensor_attributes) -> int:
@@ -100,9 +96,9 @@ class Writer:
 
 
 class Reader:
-    def __init__(self) -> None:
+    def __init__(self, graph: Builder) -> None:
+        self._graph = graph
         self._tensors: list[Tensor_attributes] = []
-        self._graphs: list[Builder] = []  # the one being read, last, and those around it
         self._path: list[str] = []
 
     def fail(self, problem: str) -> NoReturn:
@@ -146,24 +142,19 @@ class Reader:
             self.fail(f"there is no tensor {data}: the graph has {len(self._tensors)}")
         return self._tensors[int(data)]
 
-    def graph(self, data: Any, into: Builder | None = None) -> Builder:
-        """Read tensors and nodes into a builder; by default a new one, nested in the graph being read."""
+    def read(self, data: Any) -> None:
         data = self.entries(data, *_TYPES, "tensors", "nodes")
-        graph = self._graphs[-1]._nest(Subgraph()) if into is None else into
-        self._graphs.append(graph)
         for name in _TYPES:
             if name in data:
-                getattr(graph, f"set_{name}")(self.at(f".{name}", self.member, data[name], DataType))
+                getattr(self._graph, f"set_{name}")(self.at(f".{name}", self.member, data[name], DataType))
         tensors, nodes = (self.at(f".{name}", self.expect, data.get(name), list) for name in ("tensors", "nodes"))
-        own = [self.at(f".tensors[{index}]", self._description, entry) for index, entry in enumerate(tensors)]
-        self._tensors += own
-        for index, (tensor, entry) in enumerate(zip(own, tensors, strict=True)):
+        self._tensors = [self.at(f".tensors[{index}]", self._description, entry) for index, entry in enumerate(tensors)]
+        for index, (tensor, entry) in enumerate(zip(self._tensors, tensors, strict=True)):
             if entry.get("ragged_offset") is not None:
                 self.at(f".tensors[{index}].ragged_offset", self._link, tensor, entry["ragged_offset"])
         for index, entry in enumerate(nodes):
             self.at(f".nodes[{index}]", self._node, entry)
-        self._check_dataflow(graph)
-        return self._graphs.pop()
+        self._check_dataflow(self._graph)
 
     def _description(self, data: Any) -> Tensor_attributes:
         data = _TENSOR | self.entries(data, *_TENSOR)
@@ -178,7 +169,7 @@ class Reader:
         for name in data:
             if name != "uid" or data[name] is not None:
                 getattr(tensor, f"set_{name}")(data[name])
-        return self._graphs[-1].tensor(tensor)
+        return self._graph.tensor(tensor)
 
     def _link(self, tensor: Tensor_attributes, offset: Any) -> None:
         tensor.set_ragged_offset(self.tensor(offset))
@@ -194,7 +185,7 @@ class Reader:
             if data.get(field.name) is not None:
                 value = self.at(f".{field.name}", field.from_json, data[field.name], self)
                 self.at(f".{field.name}", setattr, attributes, field.name, value)
-        self._graphs[-1]._add(attributes)
+        self._graph._add(attributes)
 
     def _check_dataflow(self, graph: Builder) -> None:
         writers: dict[Tensor_attributes, int] = {}
@@ -210,8 +201,7 @@ class Reader:
                     if writers.get(tensor, -1) >= index:
                         problem = f"is not written until nodes[{writers[tensor]}]: a cycle, or nodes out of order"
                         self._blame(index, port.name, tensor, problem)
-                    # A nested graph's operands are virtual, and come from the node around it.
-                    if tensor.is_virtual and tensor not in writers and len(self._graphs) == 1:
+                    if tensor.is_virtual and tensor not in writers:
                         self._blame(index, port.name, tensor, "is virtual, but no node produces it")
 
     def _blame(self, index: int, port: str, tensor: Tensor_attributes, problem: str) -> None:

@@ -2,6 +2,7 @@
 
 from cudnn_fe._backend.errors import Error, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.library import version_text
+from cudnn_fe._backend.log import debug_logger
 from cudnn_fe._graph.registry import Subgraph
 
 cimport cython
@@ -51,7 +52,7 @@ def primitives(Builder graph not None, Target target not None) -> list:
             if field.since > target.cudnn_version and field.name in node.declared.values:
                 node.refuse(too_old(field.name, field.since, target))
         node.check_support(target)
-        if node.operation.descriptor < 0:
+        if node.is_composite():
             nodes += primitives(expansion(node, target), target)
         elif not only_views(node):
             nodes.append(node)
@@ -61,6 +62,26 @@ def primitives(Builder graph not None, Target target not None) -> list:
 cdef bint only_views(Node node) except -1:
     cdef Tensor_attributes result = node.port((<Port>node.operation.outputs[0]).name)
     return result is not None and result._base is not None and result.context is node.context
+
+
+def require_connected(list nodes not None) -> None:
+    """cuDNN accepts operations that share no result with a matmul or convolution, and then leaves them out."""
+    cdef Node node
+    cores = [node for node in nodes if "MATMUL" in node.operation.tag or node.operation.tag.startswith("CONV_")]
+    if not cores:
+        return
+    writers, neighbours = {}, {node: [] for node in nodes}
+    for node in nodes:
+        for port in node.operation.inputs + node.operation.outputs:
+            for tensor in node.tensors(port):
+                writer = writers.setdefault(tensor, node) if isinstance(port, Output) else writers.get(tensor, node)
+                neighbours[node].append(writer)
+                neighbours[writer].append(node)
+    reached = cores[:1]
+    for node in reached:
+        reached += neighbours.pop(node, ())
+    for node in neighbours:
+        node.refuse(f"it shares no result with {cores[0]!r}, so cuDNN would leave it out; give it a graph of its own")
 
 
 cdef str too_old(str what, int since, Target target):
@@ -85,7 +106,10 @@ cdef class Lowering:
         self.operations, self.tensors, self.descriptors, self.version = [], {}, {}, target.cudnn_version
         self.written = {}
         last_reasons()  # cuDNN's error text accumulates
+        log = debug_logger()
         for node in nodes:
+            if log is not None:
+                log.debug("lowering %r: %r", node, node.attributes)
             try:
                 self.operations.append(self.operation(node))
             except Error as error:

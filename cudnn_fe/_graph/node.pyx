@@ -28,8 +28,12 @@ cdef class Node:
     def objection(self, config):
         """Why an engine that cuDNN offers for this node must not be used, or None."""
 
+    def is_composite(self):
+        """Whether the node is expanded rather than lowered, as it must be if it has no descriptor."""
+        return self.operation.descriptor < 0
+
     cpdef int expand(self, graph, target) except -1:
-        """Add to `graph` the nodes that stand for this one, which has no descriptor of its own."""
+        """Add to `graph` the nodes that stand for this composite one."""
 
     cdef int attribute_of(self, Field field) except -2:
         """The cuDNN attribute that a field goes to, for operations where it varies; -1 leaves the field out."""

@@ -342,7 +342,10 @@ cdef class Tensor_attributes:
         if rank > MAX_RANK:
             return f"has rank {rank}; the most is {MAX_RANK}"
         for axis in range(rank):
-            size, step = self.dim[axis], self.stride[axis]
+            try:
+                size, step = self.dim[axis], self.stride[axis]
+            except OverflowError:  # inferred ones can be of any size
+                return f"is too large to address: dims {list(self.dim)}, strides {list(self.stride)}"
             if size < 1:
                 return f"has size {size} on axis {axis}; the least is 1"
             if step < 0:

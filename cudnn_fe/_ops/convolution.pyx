@@ -1,6 +1,6 @@
 """Convolutions. The ratio of the channels of the image and the filter gives the number of groups."""
 
-from cudnn_fe._backend.enums import ConvolutionMode, DataType
+from cudnn_fe._backend.enums import BehaviorNote, ConvolutionMode, DataType
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import channels_last
 from cudnn_fe._graph.registry import operation
@@ -75,8 +75,9 @@ cdef class FpropNode(ConvolutionNode):
 
     def objection(self, config):
         y = self.port("Y")
-        if config.engine == 28 and y.data_type is DataType.INT32 and not y.is_virtual:
-            return "it scales INT32 results by the bits of a FLOAT alpha; make Y FLOAT or INT8"
+        is_compiled = BehaviorNote.RUNTIME_COMPILATION in config.notes
+        if y.data_type is DataType.INT32 and not y.is_virtual and not is_compiled:
+            return "it scales INT32 results by the bits of a FLOAT alpha"
 
 
 @cython.final

@@ -1,6 +1,6 @@
 """Matrix products."""
 
-from cudnn_fe._backend.enums import BehaviorNote, DataType, MoeGroupedMatmulMode, ReductionMode
+from cudnn_fe._backend.enums import DataType, MoeGroupedMatmulMode, ReductionMode
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import row_major
 from cudnn_fe._graph.registry import operation
@@ -42,6 +42,44 @@ cdef class ProductNode(Node):
             if size != 1 and size != most:
                 self.fail(f"{port} has size {size} on axis {axis}, where one value for each batch needs {most}")
 
+    cdef bint needs_masks(self) except -1:
+        """Only cuDNN's attention engines honour overrides. The others accept them, and compute the whole product."""
+        if not self.context.is_expansion:
+            for port in OVERRIDES:
+                if self.port(port) is not None:
+                    return True
+        return False
+
+    cdef object plain_compute_type(self):
+        compute = self.attributes.compute_data_type
+        return DataType.FLOAT if compute is DataType.FAST_FLOAT_FOR_FP8 else compute
+
+    cdef object product(self, graph):
+        """Add A @ B to an expansion."""
+        a = self.attributes
+        if not self.needs_masks():
+            overrides = {port.lower(): self.port(port) for port in OVERRIDES}
+            return graph.matmul(a.A, a.B, name=self.name, padding=a.padding_value, **overrides)
+        left = self.masked(graph, a.A, -1, a.K_override, 0.0, a.A.data_type)
+        right = self.masked(graph, a.B, -2, a.K_override, 0.0, a.B.data_type)
+        result = graph.matmul(left, right, name=self.name).set_data_type(self.plain_compute_type())
+        for axis, length in ((-2, a.M_override), (-1, a.N_override)):
+            result = self.masked(graph, result, axis, length, a.padding_value, self.plain_compute_type())
+        return result
+
+    cdef object masked(self, graph, x, int axis, length, double padding, data_type):
+        if length is None:
+            return x
+        if x is self.port("A") or x is self.port("B"):  # a prologue cannot generate indices
+            dim = [1] * len(x.dim)
+            dim[axis] = x.dim[axis]
+            index = graph.tensor(dim, data_type=DataType.INT32)
+            index._contents = b"".join([position.to_bytes(4, "little") for position in range(dim[axis])])
+        else:
+            index = graph.gen_index(x, axis=axis, compute_data_type=DataType.INT32).set_data_type(DataType.INT32)
+        inside = graph.cmp_lt(index, length, compute_data_type=DataType.FLOAT).set_data_type(DataType.BOOLEAN)
+        return graph.binary_select(x, padding, inside, compute_data_type=self.plain_compute_type()).set_data_type(data_type)
+
 
 @cython.final
 cdef class MatmulNode(ProductNode):
@@ -50,9 +88,11 @@ cdef class MatmulNode(ProductNode):
         self.expect_dim("C", dim)
         self.default_stride("C", row_major(dim))
 
-    def objection(self, config):
-        if BehaviorNote.CUBLASLT_DEPENDENCY in config.notes and any([self.port(port) for port in OVERRIDES]):
-            return "it ignores the overrides of M, N and K"
+    def is_composite(self):
+        return self.needs_masks()
+
+    cpdef int expand(self, graph, target) except -1:
+        graph.identity(self.product(graph), out_0=self.port("C"), compute_data_type=self.plain_compute_type())
 
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "padding_value" and field.name not in self.attributes.values else field.attribute
@@ -60,7 +100,10 @@ cdef class MatmulNode(ProductNode):
 
 @operation("MATMUL", MatmulNode, c.BACKEND_OPERATION_MATMUL_DESCRIPTOR)
 class Matmul_attributes(Attributes):
-    """C = A @ B over the last two axes, broadcast over the others. An override gives each batch's M, N or K."""
+    """C = A @ B over the last two axes, broadcast over the others.
+
+    An override has an INT32 M, N or K for each batch. Beyond an M or N, C holds the padding value.
+    """
 
     A = Input(c.ATTR_OPERATION_MATMUL_ADESC)
     B = Input(c.ATTR_OPERATION_MATMUL_BDESC)
@@ -98,13 +141,12 @@ cdef class MatmulFp8Node(ProductNode):
         self.default_stride("Amax_C", (1,) * len(dim))
 
     cpdef int expand(self, graph, target) except -1:
-        a = self.attributes
-        z = graph.matmul(a.A, a.B, Matmul_attributes(name=self.name).clone_fp8_attributes(a))
+        a, z, compute = self.attributes, self.product(graph), {"compute_data_type": self.plain_compute_type()}
         if self.sums_heads:
-            z = graph.reduction(z, mode=ReductionMode.ADD).set_dim(a.C.dim).set_stride(row_major(a.C.dim))
-        z = graph.mul(graph.mul(z, a.Descale_A), a.Descale_B)
-        graph.mul(z, a.Scale_C, out_0=a.C)
-        graph.reduction(z, mode=ReductionMode.AMAX, y=a.Amax_C)
+            z = graph.reduction(z, mode=ReductionMode.ADD, **compute).set_dim(a.C.dim).set_stride(row_major(a.C.dim))
+        z = graph.mul(graph.mul(z, a.Descale_A, **compute), a.Descale_B, **compute)
+        graph.mul(z, a.Scale_C, out_0=a.C, **compute)
+        graph.reduction(z, mode=ReductionMode.AMAX, y=a.Amax_C, **compute)
 
 
 @operation("MATMUL_FP8", MatmulFp8Node)

@@ -25,6 +25,10 @@ cdef class ReductionNode(Node):
                 self.expect_same("Y", axis, "X", axis)
         self.default_stride("Y", channels_last(y))
 
+    cpdef int check_support(self, target) except -1:
+        if self.attributes.is_deterministic and self.port("X").is_virtual and target.sm < 100:
+            self.refuse(f"on sm{target.sm}, cuDNN builds a deterministic reduction within a fusion, but it never ends")
+
 
 @operation("REDUCTION", ReductionNode, c.BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
 class Reduction_attributes(Attributes):

@@ -1,6 +1,7 @@
 """Operations without arithmetic: other views of a tensor, and tensors joined end to end."""
 
 from cudnn_fe._backend.data_types import BITS
+from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.attributes import Attributes, Input, Option, Output
 from cudnn_fe._graph.layout import channels_last, order_of, row_major, span
@@ -11,6 +12,8 @@ cimport cython
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes, integers, wrong_type
+
+cdef object INT32 = DataType.INT32
 
 
 cdef bint is_plain(Tensor_attributes tensor) except -1:
@@ -154,13 +157,24 @@ cdef class ConcatenateNode(Node):
         cdef Tensor_attributes x, y = self.port("Y")
         if y.is_virtual or not is_plain(y):
             self.refuse("cuDNN cannot join tensors within a fusion, so Y must be an output with a plain layout")
-        bit = 0
+        parts, bit = {}, 0
         for index, x in enumerate(values["X"]):
             if bit % 8:
                 self.refuse(f"X[{index}] starts {bit} bits into Y, which is within a byte")
             if index != values.get("in_place_index") or x.is_virtual:
-                graph.identity(x, out_0=y._view(x.dim, y.stride, bit // 8), name=f"{self.name}[{index}]")
+                parts[y._view(x.dim, y.stride, bit // 8)] = x
             bit += x.dim[values["axis"]] * y.stride[values["axis"]] * BITS[y.data_type]
+        dims = sorted({x.dim for x in parts.values()})
+        if len(dims) > 1:
+            self.refuse(f"one fusion copies tensors of one shape, not of dims {list(dims[0])} and {list(dims[1])}")
+        computed = [x for x in parts.values() if x.is_virtual]
+        for part, x in parts.items():
+            if computed and not x.is_virtual:  # a fusion has only what is connected to its results
+                index = graph.gen_index(computed[0], axis=0, compute_data_type=INT32).set_data_type(INT32)
+                always = graph.cmp_ge(index, 0, compute_data_type=INT32).set_data_type(DataType.BOOLEAN)
+                graph.binary_select(x, computed[0], always, out_0=part)
+            else:
+                graph.identity(x, out_0=part)
 
 
 @operation("CONCATENATE", ConcatenateNode)

@@ -87,6 +87,13 @@ def test_fp8_with_its_amax(device, by_value):
     verify(g, g.matmul_fp8(*operands(g), *scales), dict.fromkeys(scales, (0.5, 2)))
 
 
+@pytest.mark.parametrize("axes", ["m", "n", "k", "mnk"])
+def test_overrides(device, axes):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    lengths = {f"{axis}_override": g.tensor([3, 1, 1], data_type=INT32) for axis in axes}
+    verify(g, [g.matmul(*operands(g), padding=2.5, **lengths)], dict.fromkeys(lengths.values(), (4, 28)))
+
+
 def test_the_reference_of_overrides_against_pytorch():
     import torch
 

@@ -155,3 +155,15 @@ def test_the_reference_of_resampling_against_pytorch():
         y, _ = g.resample(tensor, resampling_mode=mode, **geometry)
         expected[y] = functional.avg_pool2d(x, *geometry.values(), count_include_pad=counts)
     assert_reference(g, [x], expected)
+
+
+@pytest.mark.cudnn
+def test_a_deterministic_reduction_in_a_fusion_needs_blackwell():
+    def compiled(sm):
+        g = fe.Graph(io_data_type=HALF, device=profile(sm))
+        product = g.matmul(g.tensor([2, 128, 64]), g.tensor([2, 64, 128]))
+        verify(g, [g.reduction(product, mode=Reduction.ADD, is_deterministic=True).set_dim([2, 128, 1]).set_data_type(FLOAT)])
+
+    compiled(100)
+    with pytest.raises(fe.NotSupportedError, match="it never ends"):
+        compiled(90)

@@ -99,10 +99,13 @@ def test_an_input_in_place_is_left_alone(device):
         assert_close(from_gpu(y, joined), fe.reference.evaluate(g, values)[y], HALF)
 
 
-def test_a_virtual_concatenation_is_refused():
+@pytest.mark.parametrize(
+    ("rows", "is_output", "message"), [(4, False, "Y must be an output"), (2, True, "copies tensors of one shape")]
+)
+def test_concatenations_that_one_fusion_cannot_do(rows, is_output, message):
     g = fe.Graph(io_data_type=HALF)
-    g.relu(g.concatenate([g.tensor([4, 8]), g.tensor([4, 8])], axis=0)).set_output(True)
-    with pytest.raises(fe.NotSupportedError, match="Y must be an output"):
+    g.concatenate([g.tensor([4, 8]), g.tensor([rows, 8])], axis=0).set_output(is_output)
+    with pytest.raises(fe.NotSupportedError, match=message):
         primitives(g, Target(90, 91900))
 
 
