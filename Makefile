@@ -34,6 +34,7 @@ bench: .venv/test install
 
 generate: .venv/test install
 	python tools/stubs.py
+	python tools/operations.py
 
 install: .venv/base
 	python tools/fetch_driver.py .driver

@@ -187,7 +187,7 @@ class DeclaredGraph(Subgraph):
     def _to_dict(self) -> dict[str, Any]:
         settings = {"version": document.VERSION, "name": self._name, "sm_count": self._sm_count or None}
         settings |= {"dynamic_shapes": True} if self._dynamic_shapes else {}
-        return settings | document.Writer().graph(self)
+        return settings | document.Writer(self).write()
 
     @classmethod
     def _from_dict(cls, data: object, device: int | DeviceProfile | None = None) -> Self:
@@ -200,7 +200,7 @@ class DeclaredGraph(Subgraph):
         reader.at("name", graph.set_name, entries.pop("name", ""))
         reader.at("sm_count", graph.set_sm_count, entries.pop("sm_count", None))
         graph._dynamic_shapes = reader.at("dynamic_shapes", reader.expect, entries.pop("dynamic_shapes", False), bool)
-        reader.graph(entries, graph)
+        reader.read(entries)
         return graph
 
     def _hold(self, constants: Mapping[str | int, Any]) -> None:

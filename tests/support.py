@@ -9,6 +9,7 @@ import pytest
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
 from cudnn_fe._graph.layout import channels_last, row_major, span
+from cudnn_fe.reference._evaluate import shape_of
 from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
 __all__ = ["channels_last", "row_major"]
@@ -69,7 +70,8 @@ def random_inputs(tensors, given=(), seed=0):
 
 
 def _strided(memory, tensor):
-    return np.lib.stride_tricks.as_strided(memory, tensor.dim, [step * memory.itemsize for step in tensor.stride])
+    strides = [step * memory.itemsize for step in tensor.stride]
+    return np.ndarray(tensor.dim, memory.dtype, memory.view(np.uint8), strides=strides)
 
 
 def _bits(tensor):

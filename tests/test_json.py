@@ -124,7 +124,9 @@ def test_errors_say_where(path, value, message):
         fe.Graph.from_json(edited(path, value))
 
 
-@pytest.mark.parametrize("text", ["", "[]", "null", SAMPLE[:-40], '{"version": 1, "version": 1}', b"\xff\x00", "[" * 10**5])
+@pytest.mark.parametrize(
+    "text", ["", "[]", "null", SAMPLE[:-40], '{"version": 1, "version": 1}', b"\xff\x00", "[" * 10**5]
+)
 def test_what_is_no_graph(text):
     with pytest.raises(fe.FileFormatError):
         fe.Graph.from_json(text)
@@ -136,7 +138,9 @@ def paths(part, prefix=()):
         yield from paths(part[step], (*prefix, step))
 
 
-@pytest.mark.parametrize("value", [None, True, -1, 0, 2**62, 10**400, 0.5, "", "nan", "\ud800", [], [[]], [0], {}], ids=ascii)
+@pytest.mark.parametrize(
+    "value", [None, True, -1, 0, 2**62, 10**400, 0.5, "", "nan", "\ud800", [], [[]], [0], {}], ids=ascii
+)
 def test_any_value_anywhere_gives_a_graph_or_one_of_our_errors(value):
     refusals = 0
     for path in paths(json.loads(SAMPLE)):

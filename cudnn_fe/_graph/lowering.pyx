@@ -191,8 +191,9 @@ cdef class Lowering:
 
 def blamed(error, str subject):
     """cuDNN's complaint about a description, as an error of the graph rather than of the library."""
-    is_invalid = error.status // 1000 == c.STATUS_BAD_PARAM // 1000
-    kind = InvalidGraphError if is_invalid else NotSupportedError if isinstance(error, NotSupportedError) else type(error)
+    kind = NotSupportedError if isinstance(error, NotSupportedError) else type(error)
+    if error.status // 1000 == c.STATUS_BAD_PARAM // 1000:
+        kind = InvalidGraphError
     result = kind(f"{subject}: {error}")
     result.status = error.status
     return result

@@ -56,7 +56,8 @@ cdef class Method:
             count -= 1
             attributes = (<AttributesBase>inputs[count]).copy()
             if attributes.operation is not self.operation:
-                raise wrong_type(attributes, f"the last argument of {self.name}", self.operation.attributes_type.__name__)
+                wanted = self.operation.attributes_type.__name__
+                raise wrong_type(attributes, f"the last argument of {self.name}", wanted)
         else:
             attributes = AttributesBase.__new__(self.operation.attributes_type)
             attributes.operation = self.operation

@@ -32,7 +32,9 @@ cdef class ConvolutionNode(Node):
                 self.fail(f"{name} is {list(given)}, but each value must be at least {least}")
         channels, depth = x[1] * self.lanes(image_port), w[1] * self.lanes(filter_port)
         if channels % depth:
-            self.fail(f"{image_port} has {channels} channels on axis 1, which is no multiple of {filter_port}'s {depth}")
+            self.fail(
+                f"{image_port} has {channels} channels on axis 1, which is no multiple of {filter_port}'s {depth}"
+            )
         for count, what in ((channels // depth, "groups"), (self.lanes(result_port), f"lanes of {result_port}")):
             if w[0] % count:
                 self.fail(f"{filter_port} has {w[0]} filters on axis 0, which is no multiple of the {count} {what}")

@@ -60,25 +60,25 @@ cdef class ProductNode(Node):
         if not self.needs_masks():
             overrides = {port.lower(): self.port(port) for port in OVERRIDES}
             return graph.matmul(a.A, a.B, name=self.name, padding=a.padding_value, **overrides)
-        left = self.masked(graph, a.A, -1, a.K_override, 0.0, a.A.data_type)
-        right = self.masked(graph, a.B, -2, a.K_override, 0.0, a.B.data_type)
-        result = graph.matmul(left, right, name=self.name).set_data_type(self.plain_compute_type())
-        for axis, length in ((-2, a.M_override), (-1, a.N_override)):
-            result = self.masked(graph, result, axis, length, a.padding_value, self.plain_compute_type())
+        (rows, depth), columns, compute = a.A.dim[-2:], a.B.dim[-1], self.plain_compute_type()
+        left, right = a.A, a.B
+        if a.K_override is not None:
+            left = self.masked(graph, a.A, -1, depth, a.K_override, 0.0).set_data_type(a.A.data_type)
+            right = self.masked(graph, a.B, -2, depth, a.K_override, 0.0).set_data_type(a.B.data_type)
+        result = graph.matmul(left, right, name=self.name).set_data_type(compute)
+        for axis, size, length in ((-2, rows, a.M_override), (-1, columns, a.N_override)):
+            if length is not None:
+                result = self.masked(graph, result, axis, size, length, a.padding_value).set_data_type(compute)
         return result
 
-    cdef object masked(self, graph, x, int axis, length, double padding, data_type):
-        if length is None:
-            return x
-        if x is self.port("A") or x is self.port("B"):  # a prologue cannot generate indices
-            dim = [1] * len(x.dim)
-            dim[axis] = x.dim[axis]
-            index = graph.tensor(dim, data_type=DataType.INT32)
-            index._contents = b"".join([position.to_bytes(4, "little") for position in range(dim[axis])])
-        else:
-            index = graph.gen_index(x, axis=axis, compute_data_type=DataType.INT32).set_data_type(DataType.INT32)
+    cdef object masked(self, graph, x, int axis, size, length, double padding):
+        # Stored rather than generated: a prologue takes no GEN_INDEX, and an epilogue's rows were wrong in a batch.
+        dim = [1] * len(self.port("A").dim)
+        dim[axis] = size
+        index = graph.tensor(dim, data_type=DataType.INT32)
+        index._contents = b"".join([position.to_bytes(4, "little") for position in range(size)])
         inside = graph.cmp_lt(index, length, compute_data_type=DataType.FLOAT).set_data_type(DataType.BOOLEAN)
-        return graph.binary_select(x, padding, inside, compute_data_type=self.plain_compute_type()).set_data_type(data_type)
+        return graph.binary_select(x, padding, inside, compute_data_type=self.plain_compute_type())
 
 
 @cython.final
@@ -193,13 +193,18 @@ cdef class MoeGroupedMatmulNode(Node):
         self.expect_dim("Token", (1, rows, depth))
         if self.attributes.mode is MoeGroupedMatmulMode.GATHER:
             rows = self.port("TokenIndex").dim[1]
-        for port, dim in (("FirstTokenOffset", (groups, 1, 1)), ("TokenIndex", (1, rows, 1)), ("TokenKs", (1, rows, 1))):
-            self.expect_dim(port, dim)
-            tensor = self.port(port)
-            if tensor is not None and tensor.data_type is not DataType.INT32:
-                self.fail(f"{port} is {tensor.data_type.name}, where INT32 is needed")
+        for port in ("FirstTokenOffset", "TokenIndex", "TokenKs"):
+            self.expect_dim(port, (groups, 1, 1) if port == "FirstTokenOffset" else (1, rows, 1))
+            tensor, types = self.port(port), ("INT32", "INT64") if port == "TokenIndex" else ("INT32",)
+            if tensor is not None and tensor.data_type.name not in types:
+                self.fail(f"{port} is {tensor.data_type.name}, where {' or '.join(types)} is needed")
         self.expect_dim("Output", (1, rows, width))
         self.default_stride("Output", row_major((1, rows, width)))
+
+    cpdef int check_support(self, target) except -1:
+        gathers = self.attributes.mode is MoeGroupedMatmulMode.GATHER
+        if gathers and target.cudnn_version // 100 == 919 and self.port("TokenIndex").data_type is DataType.INT32:
+            self.refuse("cuDNN 9.19 reads out of bounds when it gathers by an INT32 TokenIndex; make that INT64")
 
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "top_k" and "TokenKs" not in self.attributes.values else field.attribute

@@ -91,17 +91,21 @@ cdef class NormNode(Node):
             tensor = self.port(port.name)
             if tensor is None or (tensor.stride and not check):
                 continue
-            name = port.name
-            dim = x.dim if name in LIKE_X else self.statistics_dim(x.dim, parameter) if name in STATISTICS else parameter
-            self.expect_dim(name, dim)
+            dim = self.statistics_dim(x.dim, parameter) if port.name in STATISTICS else parameter
+            self.expect_dim(port.name, x.dim if port.name in LIKE_X else dim)
             if not tensor.stride:
-                tensor.stride = x.stride if name in LIKE_X else self.stride_of(dim, x)
+                tensor.stride = x.stride if port.name in LIKE_X else self.stride_of(dim, x)
 
 
 @cython.final
 cdef class InstanceNormNode(NormNode):
     cdef tuple statistics_dim(self, tuple x, tuple parameter):
         return x[:2] + parameter[2:]
+
+    cpdef int check_support(self, target) except -1:
+        images = self.port("X").dim[0]
+        if self.port("DX") is not None and images > 1 and target.cudnn_version // 100 == 919:
+            self.refuse(f"cuDNN 9.19 faults on more than one image, and X has {images}; run them one at a time")
 
 
 cdef class LayerNormNode(NormNode):

@@ -70,7 +70,8 @@ cdef class ResampleNode(Node):
         values.setdefault("padding_mode", NATURAL_PADDING.get(mode, PaddingMode.ZERO_PAD))
         dim = list(x[:2])
         for axis in range(len(x) - 2):
-            padded, window = x[axis + 2] + values["pre_padding"][axis] + values["post_padding"][axis], values["window"][axis]
+            padded = x[axis + 2] + values["pre_padding"][axis] + values["post_padding"][axis]
+            window = values["window"][axis]
             if window > padded:
                 self.fail(f"the window spans {window} on axis {axis + 2}, but X, padded, only {padded}")
             dim.append(1 + (padded - window) // values["stride"][axis])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cudnn_fe._backend.data_types import scalar_bytes
 from cudnn_fe._backend.errors import NotSupportedError
-from cudnn_fe._graph.lowering import Lowering, primitives
+from cudnn_fe._graph.lowering import Lowering, primitives, require_connected
 from cudnn_fe._plans.build import Build, Choice
 from cudnn_fe._plans.engines import OperationGraph, workspace_size
 from cudnn_fe._plans.remedies import remedies
@@ -26,6 +26,7 @@ class Lowered:
         self.nodes = primitives(job.graph, job.target)
         if not self.nodes:
             raise NotSupportedError("the graph only views its inputs, so there is nothing for cuDNN to run")
+        require_connected(self.nodes)
         self.lowering = Lowering(self.nodes, job.target)
         self.sources: list[tuple[int, str, Any, int]] = []
         self.own_workspace = 0  # what our tensors take of the workspace, before cuDNN's part

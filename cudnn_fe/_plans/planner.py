@@ -112,7 +112,7 @@ class Planner:
         """The candidates that pass the filters. It raises if there are none."""
         failures, has_any = [], False
         for config in self._candidates():
-            if (objection := (filters or self.filters).objection(config)) is None:
+            if (objection := self._objection(config, filters or self.filters)) is None:
                 has_any = True
                 yield config
             else:
@@ -143,7 +143,7 @@ class Planner:
 
     def build(self, index: int) -> Build:
         config = self.config(index)
-        if objection := self.filters.objection(config):
+        if objection := self._objection(config, self.filters):
             raise NotSupportedError(f"plan {index} ({config.name}) is filtered out: {objection}")
         return self._build(config)
 
@@ -152,6 +152,10 @@ class Planner:
         if name not in self._built:
             raise InvalidGraphError(f"plan {index} ({name}) has not been built")
         return self._built[name]
+
+    def _objection(self, config: EngineConfig, filters: Filters) -> str | None:
+        known_faults = filter(None, (node.objection(config) for node in self.lowered.nodes))
+        return filters.objection(config) or next(known_faults, None)
 
     def _first_of_own(self) -> Build:
         """A list with the user's own engines has no key as a whole, but each of its entries has."""

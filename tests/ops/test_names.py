@@ -1,5 +1,9 @@
 """The names of the C++ API are kept, and each operation states the first cuDNN that has it."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 from support import HALF
 
@@ -100,3 +104,9 @@ def test_version_gates(define, first, message):
     assert len(primitives(g, Target(90, first))) == 1
     with pytest.raises(fe.NotSupportedError, match=message):
         primitives(g, Target(90, first - 100))
+
+
+def test_the_manual_is_current():
+    script = Path(__file__).parents[2] / "tools" / "operations.py"
+    result = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

@@ -162,7 +162,10 @@ def test_a_deterministic_reduction_in_a_fusion_needs_blackwell():
     def compiled(sm):
         g = fe.Graph(io_data_type=HALF, device=profile(sm))
         product = g.matmul(g.tensor([2, 128, 64]), g.tensor([2, 64, 128]))
-        verify(g, [g.reduction(product, mode=Reduction.ADD, is_deterministic=True).set_dim([2, 128, 1]).set_data_type(FLOAT)])
+        verify(
+            g,
+            [g.reduction(product, mode=Reduction.ADD, is_deterministic=True).set_dim([2, 128, 1]).set_data_type(FLOAT)],
+        )
 
     compiled(100)
     with pytest.raises(fe.NotSupportedError, match="it never ends"):
