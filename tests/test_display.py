@@ -59,8 +59,8 @@ def test_without_graphviz_a_notebook_shows_the_listing(monkeypatch, tmp_path):
 
 @pytest.mark.cudnn
 def test_debug_logging_shows_what_is_lowered(caplog):
-    linear(device=profile()).compile()
+    linear(device=profile()).build_operation_graph()
     assert not caplog.records
     with caplog.at_level(logging.DEBUG, "cudnn_fe"):
-        linear(device=profile()).compile()
+        linear(device=profile()).build_operation_graph()
     assert "lowering matmul node 'x': Matmul_attributes(a=Tensor('x', HALF, dim=[1, 16, 32]" in caplog.text
