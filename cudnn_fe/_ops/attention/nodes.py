@@ -37,9 +37,9 @@ def key_length(a: Any) -> int:
     k_table, v_table = getattr(a, "Page_table_K", None), getattr(a, "Page_table_V", None)
     if k_table is None or v_table is None:
         return int((a.K if k_table is None else a.V).dim[2])
-    if a.max_seq_len_kv is not None:
+    if getattr(a, "max_seq_len_kv", None) is not None:
         return int(a.max_seq_len_kv)
-    for tensor in (a.Bias, a.RNG_DUMP):
+    for tensor in (getattr(a, "Bias", None), getattr(a, "RNG_DUMP", None)):
         if tensor is not None and len(tensor.dim) == 4 and tensor.dim[3] > 1:
             return int(tensor.dim[3])
     pairs = ((k_table, a.K), (v_table, a.V))

@@ -1,0 +1,143 @@
+"""Attention on the GPU against PyTorch in float32."""
+
+import pytest
+import torch
+from attention_cases import DROP, Case, define, random_case
+from attention_memory import Memory
+from attention_oracle import mismatches, random_data, solve, visible
+
+import cudnn_fe as fe
+
+pytestmark = pytest.mark.gpu
+
+GROUPED = Case(b=3, h_q=8, h_k=2, h_v=2, s_kv=200, d_qk=128, d_v=128, layout="bshd", padding=True)
+RAGGED_DECODE = GROUPED.but(s_q=1, ragged="INT32", ragged_stats=True, statistics=("stats",))
+CHOSEN = {
+    "ragged Stats of one query": RAGGED_DECODE,
+    "ragged Stats of one query, paged and causal": RAGGED_DECODE.but(paged="kv", bottom_right=True, right=0),
+    "all three statistics": Case(right=0, statistics=("stats", "logit_max", "score_sum_exp")),
+    "bias by key": Case(bias="bk", s_kv=77),
+    "bias by query": Case(bias="hq", s_kv=77),
+    "dBias by key": Case(backward=True, bias="bk", dbias=True),
+    "one key": Case(s_kv=1),
+    "one key, backward": Case(backward=True, s_kv=1),
+    "long": Case(b=1, s_q=1100, s_kv=2100, h_k=1, h_v=1, bottom_right=True, left=1030, right=0),
+    "long decode": GROUPED.but(s_q=1, s_kv=5000, paged="kv", statistics=("stats",)),
+    "float": Case(data_type="FLOAT", right=0),
+}
+
+
+def random_mask(c, data):
+    """What forward drops. Backward must drop the same."""
+    forward = c.but(backward=False, dbias=False, packed_workspace=False)
+    mask = Memory(forward, random_data(forward) | data).run(define(forward, 0)[0].compile())["rng_dump"]
+    used = mask[visible(c, data)]
+    assert set(used.unique().tolist()) <= {0, 1}
+    assert abs(used.mean() - (1 - DROP)) < 3 * used.numel() ** -0.5
+    return mask.nan_to_num(0)
+
+
+def check(c, edit=None):
+    """Directly, then by replay, and again by replay with other values at other addresses."""
+    direct, replayed = (define(c, 0)[0].compile(replay=replay) for replay in (False, True))
+    held, problems = [], []
+    for seed, plans in enumerate([(direct, replayed), (replayed,)]):
+        data = random_data(c, seed)
+        if edit:
+            edit(data)
+        expected = solve(c, data, random_mask(c, data) if c.dropout == "random" else None)
+        for plan in plans:
+            held.append(Memory(c, expected | data))
+            actual = held[-1].run(plan)
+            actual.pop("rng_dump", None)
+            problems += [f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected)]
+    assert not problems, "\n".join([f"{c} by {direct.name} with lengths {c.lengths()}", *problems])
+    assert (direct.path, replayed.path) == ("direct", "replay"), f"{c}: {replayed.path_reason}"
+
+
+@pytest.mark.parametrize("seed", range(320))
+def test_sweep(seed):
+    check(random_case(seed, fe.DeviceProfile.from_device(0).sm))
+
+
+@pytest.mark.parametrize("name", CHOSEN)
+def test_chosen(name):
+    check(CHOSEN[name])
+
+
+@pytest.mark.parametrize("c", [Case(), Case(s_q=1), Case(backward=True, dbias=True)], ids=repr)
+def test_a_bias_row_of_minus_infinity_gives_zeros(c):
+    check(c.but(bias="hqk"), lambda data: data["bias"][:, 1, 0].fill_(-torch.inf))
+
+
+@pytest.mark.parametrize("implementation", ["UNIFIED", "COMPOSITE"])
+@pytest.mark.parametrize("s_q", [1, 16])
+def test_a_sequence_without_keys_gives_zeros(implementation, s_q):
+    c = Case(s_q=s_q, s_kv=16, padding=True, implementation=implementation)
+    lengths = {"seq_len_q": torch.full((2, 1, 1, 1), s_q), "seq_len_kv": torch.tensor([16, 0]).view(2, 1, 1, 1)}
+    data = random_data(c) | lengths
+    o = Memory(c, data).run(define(c, 0)[0].compile())["o"]
+    assert not o[1].any()
+    torch.testing.assert_close(o[0], solve(c.but(padding=False), data)["o"][0], rtol=0, atol=5e-3)
+
+
+def test_the_deterministic_form_repeats_exactly():
+    c = Case(backward=True, deterministic=True, s_q=512, s_kv=1024, h_k=2, h_v=2)
+    plan, data = define(c, 0)[0].compile(), random_data(c)
+    first, *others = (Memory(c, solve(c, data) | data).run(plan) for _ in range(3))
+    assert all(torch.equal(first[name], other[name]) for other in others for name in first)
+
+
+def compiled(q, k, v, **options):
+    g = fe.Graph()
+    inputs = [g.tensor_like(x, name) for name, x in zip("qkv", (q, k, v), strict=True)]
+    if "bias" in options:
+        options["bias"] = g.tensor_like(options["bias"], "bias")
+    return g.compile(outputs=[g.sdpa(*inputs, **options)[0]])
+
+
+def assert_attends(o, q, k, v, scale):
+    expected = torch.softmax(q.float() @ k.float().mT * scale, 3) @ v.float()
+    torch.testing.assert_close(o.float(), expected, rtol=0, atol=1e-2)
+
+
+@pytest.fixture
+def qkv():
+    torch.manual_seed(0)
+    return [torch.randn(2, 8, length, 128, device="cuda", dtype=torch.half) for length in (64, 128, 128)]
+
+
+def test_a_plan_is_not_reused_for_other_strides(qkv):
+    q, k, v = qkv
+    views = torch.stack([k, v], 3).unbind(3)
+    plan = compiled(q, k, v, attn_scale=0.1)
+    with pytest.raises(fe.BindingError, match="'k'.*stride"):
+        plan(q, *views)
+    assert_attends(compiled(q, *views, attn_scale=0.1)(q, *views), q, k, v, 0.1)
+
+
+def test_a_scale_is_never_stale(qkv):
+    for scale in (128**-0.5, 3 * 128**-0.5):
+        assert_attends(compiled(*qkv, attn_scale=scale)(*qkv), *qkv, scale)
+
+
+def test_each_modifier_gets_its_own_plan(qkv):
+    assert_attends(compiled(*qkv, score_mod=lambda g, s: g.mul(s, 0.125))(*qkv), *qkv, 0.125)
+    assert_attends(compiled(*qkv, score_mod=lambda g, s: g.div(s, 16.0))(*qkv), *qkv, 1 / 16)
+
+
+def test_one_tensor_as_query_key_and_value(qkv):
+    g, x = fe.Graph(), qkv[0]
+    tensor = g.tensor_like(x)
+    assert_attends(g.compile(outputs=[g.sdpa(tensor, tensor, tensor, attn_scale=0.02)[0]])(x), x, x, x, 0.02)
+
+
+def test_arrays_that_would_give_wrong_results_are_refused(qkv):
+    q, k, v = qkv
+    bias = torch.zeros(1, 1, 64, 128, device="cuda", dtype=torch.half)
+    plan = compiled(q, k, v, bias=bias)
+    for other in (bias.float(), bias.bool()):
+        with pytest.raises(fe.BindingError, match="'bias'.*HALF"):
+            plan(q, k, v, other)
+    with pytest.raises(fe.BindingError, match="'q'.*alignment"):
+        plan(q.new_zeros(q.numel() + 1)[1:].view(q.shape), k, v, bias)
