@@ -135,11 +135,17 @@ def random_case(seed, sm=90, longest=300):
         c = c.but(bias=None, alibi=False, sink=False, modifier=None, deterministic=False, bottom_right=False)
         c = c.but(statistics=c.statistics and ("stats",), dropout=c.dropout and "random")
         c = c.but(ragged=None, left=None, right=c.right and 0) if backward else c
+        c = c.but(s_q=2) if sm == 90 and c.s_q == 1 and not backward else c
+        c = c.but(dropout=None) if sm == 100 and backward else c
+    if backward and sm == 80 and c.modifier == "soft cap":
+        c = c.but(modifier="per head")
+    if c.dbias and c.bias:
+        c = c.but(scale="by value" if c.scale == "device" else c.scale, dbias=sm != 100 or c.d_qk <= 128)
     if c.modifier:
         c = c.but(alibi=False, padding=False, ragged=None, paged="", left=None, right=None, bias=None, dropout=None)
     if c.ragged:
         c = c.but(layout="bshd", bias=None, sink=c.sink and not backward, dropout=None if c.s_q == 1 else c.dropout)
-        c = c.but(deterministic=False, ragged_stats=False) if backward and sm == 80 else c
+        c = c.but(deterministic=False, ragged_stats=False, d_v=c.d_qk, h_v=c.h_k) if backward and sm == 80 else c
     if c.alibi:
         c = c.but(right=0)
     if c.bias or c.alibi or c.dropout or c.right is c.left is None:

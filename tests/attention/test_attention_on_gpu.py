@@ -1,5 +1,7 @@
 """Attention on the GPU against PyTorch in float32."""
 
+import os
+
 import pytest
 import torch
 from attention_cases import DROP, Case, define, random_case
@@ -25,6 +27,18 @@ CHOSEN = {
     "long decode": GROUPED.but(s_q=1, s_kv=5000, paged="kv", statistics=("stats",)),
     "float": Case(data_type="FLOAT", right=0),
 }
+
+
+@pytest.fixture(autouse=True)
+def replace_a_faulted_worker():
+    """After a kernel's fault every CUDA call fails, so under xdist the process makes way for a new one."""
+    yield
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError:
+        if "PYTEST_XDIST_WORKER" in os.environ:
+            os._exit(1)
+        raise
 
 
 def random_mask(c, data):

@@ -227,10 +227,10 @@ class BackwardNode(AttentionNode):
         return 0
 
     def pinned_engine(self, target: Target) -> tuple[int, dict[KnobType, int]] | None:
-        """On sm10x the heuristics do not offer the deterministic kernel."""
+        """On sm10x the heuristics do not offer the deterministic kernel, which FP8 always takes."""
         a: Any = self.attributes
-        since = 91800 if self.port("Scale_dP") is None else 91900
-        if not a.is_deterministic_algorithm or target.sm // 10 != 10 or target.cudnn_version < since:
+        is_wanted, since = (True, 91900) if self.port("Scale_dP") else (a.is_deterministic_algorithm, 91800)
+        if not is_wanted or target.sm // 10 != 10 or target.cudnn_version < since:
             return None
         engine = 5 if target.sm <= 103 else 17
         if target.cudnn_version < 92300:

@@ -131,6 +131,8 @@ RULES = [
          "max_total_seq_len is only for ragged tensors; leave it unset"),
     Rule(BACKWARD, lambda p: p.ragged and (p.is_deterministic_algorithm or "Stats" in p.ragged),
          "on sm{p.sm} ragged backward is not deterministic and takes no ragged Stats; pad the tensors", AMPERE_KERNELS),
+    Rule(BACKWARD, lambda p: p.ragged and (p.d_qk != p.d_v or p.K.dim[1] != p.V.dim[1]),
+         "on sm{p.sm} ragged backward needs K and V of equal dims; pad the tensors", AMPERE_KERNELS, before=92000),
     Rule(BACKWARD, lambda p: p.ragged and p.dBias, "on sm{p.sm} ragged tensors exclude dBias; pad them", BLACKWELL),
     Rule(BACKWARD, lambda p: p.ragged and p.SINK_TOKEN,
          "ragged backward with a sink reads out of bounds; pad the tensors", before=92600),
@@ -154,6 +156,12 @@ RULES = [
 
     # Backward
     Rule("b16", lambda p: p.s_q == p.s_kv == 1, "backward needs more than one query or key; pad, with padding_mask"),
+    Rule("b16", lambda p: p.dBias and p.Attn_scale and not p.Attn_scale.is_pass_by_value,
+         "dBias excludes a scale in GPU memory; give a number, or a tensor passed by value", before=92000),
+    Rule("b16", lambda p: p.dBias and max(p.d_qk, p.d_v) > 128,
+         "on sm{p.sm} dBias takes head sizes up to 128", BLACKWELL, before=92000),
+    Rule("b16", lambda p: p.score_mod_bprop and any(step[0].endswith("_BWD") for step in p.score_mod_bprop[0]),
+         "on sm{p.sm} score_mod_bprop takes no backward activation; spell out the derivative", AMPERE_KERNELS),
     Rule("b16", lambda p: max(p.d_qk, p.d_v) > 128, "on sm{p.sm} backward takes head sizes up to 128", AMPERE),
     Rule("b16", lambda p: max(p.d_qk, p.d_v) > 256, "on sm{p.sm} backward takes head sizes up to 256", HOPPER),
     Rule("b16", lambda p: beyond_blackwell(p, 92300 if p.is_deterministic_algorithm else 1 << 30),
@@ -169,6 +177,9 @@ RULES = [
     # FP8
     Rule("f8 b8", lambda p: p.sm < 90, "FP8 attention needs sm90 or later, not sm{p.sm}; use 16-bit data"),
     Rule("f8", lambda p: p.Bias, "FP8 forward takes no bias; use 16-bit data"),
+    Rule("f8", lambda p: p.s_q == 1, "on sm{p.sm} FP8 has no kernel for one query; declare two, and give lengths of 1 "
+         "with padding_mask", HOPPER, before=92000),
+    Rule("b8", lambda p: p.has_dropout, "on sm{p.sm} FP8 backward has no dropout; use 16-bit data", BLACKWELL, 91900),
     Rule("f8", lambda p: max(p.d_qk, p.d_v) > 256, "on sm{p.sm} FP8 takes head sizes up to 256", HOPPER),
     Rule("b8", lambda p: not p.d_qk == p.d_v == 128 or p.ragged,
          "on sm{p.sm} FP8 backward needs head sizes of 128 and no ragged tensors; pad them", HOPPER),
@@ -196,6 +207,6 @@ def objection(node: Node, target: Target) -> str | None:
         if form in rule.forms and p.sm in rule.sm and p.version in rule.versions and (it := rule.applies(p)):
             reason = rule.reason.format(p=p, it=it)
             if rule.versions.stop < 1 << 30:
-                reason += f" (this is cuDNN {version_text(p.version)}; {version_text(rule.versions.stop)} lifts this)"
+                reason += f" (a rule for cuDNN before {version_text(rule.versions.stop)}; this is {version_text(p.version)})"
             return reason
     return None
