@@ -9,10 +9,10 @@ RENAMED = {
 }  # fmt: skip
 
 
-def define_in_peer(cudnn, c, **where):
-    """The graph, and its tensors by our names. The class behind `pygraph` is used, since that one needs a GPU."""
+def define_in_peer(cudnn, c, graph_type, **where):
+    """The graph, and its tensors by our names."""
     types = cudnn.data_type
-    g = cudnn._compiled_module.backend_graph(
+    g = graph_type(
         io_data_type=getattr(types, c.data_type),
         intermediate_data_type=types.FLOAT,
         compute_data_type=types.FLOAT,

@@ -37,8 +37,6 @@ def expand(node: Node, g: Any, target: Target) -> None:
         pad_to_full_length(g, p)
     if p.d_qk % 16 or p.d_v % 16 or p.sm // 10 in (8, 12):  # packed workspace is known to misbehave there
         p.max_total_seq_len_q = p.max_total_seq_len_kv = None
-    if p.dBias and p.Attn_scale is None:  # the pattern with dBias has a scale
-        p.Attn_scale = 1.0
     (fp8 if p.is_fp8 else sixteen_bit)(g, p)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cudnn_fe._graph.attributes import Port
+from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.declarations import (
     SDPA_attributes,
     SDPA_backward_attributes,
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
 
     from cudnn_fe._graph.lowering import Target
     from cudnn_fe._graph.node import Node
-    from cudnn_fe._graph.tensor import Tensor_attributes
 
 _CLASSES: tuple[Any, ...] = (SDPA_attributes, SDPA_backward_attributes, SDPA_fp8_backward_attributes)
 _DEFAULTS = {field.name: field.default for kind in _CLASSES for field in kind._operation.fields}
@@ -55,6 +55,8 @@ class Problem:
         for port in self.ports:
             setattr(self, port, self._at_rank_4(port, getattr(self, port)))
         self.Score_mod_inputs = [tensor._at_rank(4) for tensor in self.Score_mod_inputs or ()]
+        if self.Attn_scale is None and (self.is_fp8 or self.dBias):  # these kernels do not compile without one
+            self.Attn_scale = Tensor_attributes(1.0)
 
     def _at_rank_4(self, port: str, tensor: Tensor_attributes) -> Tensor_attributes:
         """cuDNN tells an operand's role by its uid, so a tensor that serves twice is also given a view."""

@@ -126,7 +126,7 @@ def softmax(
         z = reduced(g, e, "ADD", total or virtual(g, row))
     else:
         z = g.add(reduced(g, e, "ADD", virtual(g, row)), g.exp(g.sub(sink, m)), out_0=total)
-    if stats or sink or not (maximum and total):  # the pattern has Stats even when nobody wants it
+    if stats or not (maximum and total):  # the pattern has Stats even when nobody wants it
         g.add(m, g.log(z), out_0=stats)
     probabilities: Tensor = g.div(e, z, out_0=out)
     return probabilities
