@@ -46,7 +46,7 @@ def random_data(c, seed=0):
         elif name == "captured":
             values = torch.rand(spec.dim, generator=generator) + 0.25
         else:
-            values = torch.randn(spec.dim, generator=generator) * (SCALES[name] if c.is_fp8 else 1)
+            values = torch.randn(spec.dim, generator=generator) * (SCALES.get(name, 1) if c.is_fp8 else 1)
             values *= c.scale_value if name == "q" and c.scale is None else 1
         data[name] = (rounded(values, spec.data_type) if values.is_floating_point() else values).reshape(spec.dim)
     return data
