@@ -11,7 +11,7 @@ extensions = {
   '_backend': ['descriptor', 'device', 'enums', 'library'],
   '_graph': ['attributes', 'builder', 'key', 'lowering', 'node', 'registry', 'tensor'],
   '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
-  '_ops/attention': ['primitives'],
+  '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_plans': ['engines'],
   '_runtime': ['arrays', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing'],
 }

@@ -9,7 +9,6 @@ import numpy as np
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._ops.attention.enums import DiagonalAlignment
-from cudnn_fe._ops.attention.nodes import key_length
 from cudnn_fe.reference._evaluate import evaluate, meaning
 from cudnn_fe.reference._rng import random_stream
 from cudnn_fe.reference._types import Array, round_to
@@ -80,10 +79,15 @@ def _operands(a: Any, x: Inputs) -> list[Array]:
     for name in "qkv":
         values, lengths = x[name], x.get("seq_len_q" if name == "q" else "seq_len_kv")
         if (table := x.get(f"page_table_{name}")) is not None:
-            values = _gathered(values, table, x["seq_len_kv"], key_length(a))
+            values = _gathered(values, table, x["seq_len_kv"], _key_length(a, x))
         values = np.repeat(values, x["q"].shape[1] // values.shape[1], axis=1)
         operands.append(_valid(values, lengths) * x.get(f"descale_{name}", 1))
     return operands
+
+
+def _key_length(a: Any, x: Inputs) -> int:
+    capacities = (x[name].shape[2] * (table.shape[2] if (table := x.get(f"page_table_{name}")) is not None else 1) for name in "kv")
+    return int(getattr(a, "max_seq_len_kv", None) or min(capacities))
 
 
 def _valid(values: Array, lengths: Array | None) -> Array:

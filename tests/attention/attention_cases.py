@@ -93,7 +93,8 @@ class Case:
                 rng.choice([most, rng.randint(1, most), rng.randint(1, most), 0 if i else most]) for i in range(self.b)
             ]
 
-        return draw(self.s_q), draw(self.s_kv)
+        len_q, len_kv = draw(self.s_q), draw(self.s_kv)
+        return [max(n, 1) for n in len_q] if self.is_fp8 and self.ragged else len_q, len_kv  # where a 0 faults
 
 
 def random_case(seed, sm=90, longest=300):
@@ -119,7 +120,7 @@ def random_case(seed, sm=90, longest=300):
         backward, rng.choice(["FP8_E4M3", "FP8_E4M3", "FP8_E5M2"] if fp8 else ["HALF", "BFLOAT16"]), rng.randint(1, 3),
         h_q, h_k, h_v if flag(0.2) else h_k, maybe(0.15, 1, otherwise=s_q), s_kv, d_qk, d_v, rng.choice(list(AXES)),
         scale=rng.choice(["number", "number", "device", "by value", None]),
-        bias=maybe(0.25, "bhqk", "hqk", "hqk", "bqk", "qk"), dbias=flag(0.6), alibi=flag(0.12), padding=flag(0.4),
+        bias=maybe(0.25, "bhqk", "hqk", "hqk", "bqk", "qk", "bk"), dbias=flag(0.6), alibi=flag(0.12), padding=flag(0.4),
         ragged=maybe(0.22, "INT32", "INT64"), ragged_stats=flag(0.6), packed_workspace=flag(0.6), bottom_right=flag(0.3),
         left=maybe(0.25, 1, 7, 50, 130), right=maybe(0.5, 0, 0, 0, 5, 70), sink=flag(0.15),
         dropout=maybe(0.2, "random", "random", "mask"), modifier=maybe(0.1, *MODIFIERS),
@@ -133,14 +134,19 @@ def random_case(seed, sm=90, longest=300):
         c = c.but(dbias=False, deterministic=False, packed_workspace=False, sink=c.sink and c.s_q > 1)
     if fp8:
         c = c.but(bias=None, alibi=False, sink=False, modifier=None, deterministic=False, bottom_right=False)
-        c = c.but(statistics=c.statistics and ("stats",), dropout=c.dropout and "random")
+        c = c.but(statistics=c.statistics and ("stats",), dropout=c.dropout and "random" if sm > 90 else None)
         c = c.but(ragged=None, left=None, right=c.right and 0) if backward else c
         c = c.but(s_q=2) if sm == 90 and c.s_q == 1 and not backward else c
-        c = c.but(dropout=None) if sm == 100 and backward else c
+        c = c.but(dropout=None, s_q=-(-c.s_q // 16) * 16, h_v=c.h_k) if backward else c
+        c = c.but(d_qk=min(c.d_qk, 128)) if sm == 100 else c
+    if backward and (c.dropout == "mask" or c.sink or (sm == 100 and c.dbias and c.bias)):
+        c = c.but(dropout=None)
+    if c.sink:
+        c = c.but(statistics=c.statistics and ("stats",))
     if backward and sm == 80 and c.modifier == "soft cap":
         c = c.but(modifier="per head")
     if c.dbias and c.bias:
-        c = c.but(scale="by value" if c.scale == "device" else c.scale, dbias=sm != 100 or c.d_qk <= 128)
+        c = c.but(scale="by value" if c.scale == "device" else c.scale, dbias="q" in c.bias and (sm != 100 or c.d_qk <= 128))
     if c.modifier:
         c = c.but(alibi=False, padding=False, ragged=None, paged="", left=None, right=None, bias=None, dropout=None)
     if c.ragged:
@@ -209,7 +215,8 @@ def specs(c):
         inputs |= {"dropout_mask": plain(c.full, c.data_type), "dropout_scale": plain(ONE, by_value=True)}
         inputs |= {"dropout_scale_inv": plain(ONE, by_value=True)} if c.backward else {}
     if c.modifier:
-        inputs["captured"] = plain((1, c.h_q, 1, 1)) if c.modifier == "per head" else plain(ONE, by_value=True)
+        dim = {"per head": (1, c.h_q, 1, 1), "by key": (c.b, 1, 1, c.s_kv)}.get(c.modifier)
+        inputs["captured"] = plain(dim or ONE, by_value=not dim)
     offsets = {
         spec.offsets: plain((c.b + 1, 1, 1, 1), c.ragged) for spec in (inputs | outputs).values() if spec.offsets
     }
@@ -226,8 +233,12 @@ def soft_cap(cap, types):
     return forward, lambda g, gradient: g.div(g.tanh_backward(g.mul(gradient, cap), kept[0]), cap)
 
 
-def per_head(factors, types):
-    return (lambda g, x: g.mul(x, factors),) * 2
+def factors(tensor, types):
+    return (lambda g, x: g.mul(x, tensor),) * 2
+
+
+def term(tensor, types):
+    return lambda g, scores: g.add(scores, tensor), None
 
 
 def causal(masked, types):
@@ -239,7 +250,7 @@ def causal(masked, types):
     return forward, None
 
 
-MODIFIERS = {"soft cap": soft_cap, "per head": per_head, "causal": causal}
+MODIFIERS = {"soft cap": soft_cap, "per head": factors, "by key": term, "causal": causal}
 
 
 def declare(g, types, tensor_specs):

@@ -96,7 +96,7 @@ def solve(c, data, mask=None):
     s = products * (c.scale_value if c.scale == "number" else data.get("attn_scale", 1))
     if c.modifier in ("soft cap", "per head"):
         s = data["captured"] * (torch.tanh(s / data["captured"]) if c.modifier == "soft cap" else s)
-    s = s + leaves.get("bias", 0)
+    s = s + (data["captured"] if c.modifier == "by key" else leaves.get("bias", 0))
     if c.alibi:
         s = s + torch.tensor(slopes(c.h_q))[:, None, None] * (torch.arange(c.s_kv) - torch.arange(c.s_q)[:, None])
     s = s.masked_fill(~visible(c, data), -math.inf)
@@ -119,21 +119,26 @@ def solve(c, data, mask=None):
     return {name: values.detach() for name, values in results.items() if values is not None}
 
 
-def defined(c, name, expected):
+def defined(c, name, expected, writes_empty):
     """Where an output is specified: within the sequences, and for statistics, in rows with something to attend to."""
     len_q, len_kv = c.lengths()
     if name in ("dk", "dv"):
         return within(len_kv, c.s_kv)
     if name in ("stats", "logit_max", "score_sum_exp"):
         return within(len_q, c.s_q) & (expected["stats"] > -math.inf)
+    if name == "o" and not writes_empty:
+        return within([n if keys else 0 for n, keys in zip(len_q, len_kv, strict=True)], c.s_q)
     return within(len_q, c.s_q) if name in ("o", "dq") else torch.tensor(True)
 
 
-def mismatches(c, actual, expected):
-    """A line for each output that is further from the expected one than the case's type explains."""
+def mismatches(c, actual, expected, writes_empty=True):
+    """A line for each output that is further from the expected one than the case's type explains.
+
+    `writes_empty` says whether O is written for a sequence without keys.
+    """
     lines = []
     for name, values in actual.items():
-        where = defined(c, name, expected).expand(values.shape)
+        where = defined(c, name, expected, writes_empty).expand(values.shape)
         wanted = torch.where(where, expected[name], 0)
         error = torch.where(where, values - wanted, 0).abs().nan_to_num(math.inf, math.inf)
         # Gradients can cancel to nothing, as with one key, while the rounding of their terms remains.

@@ -1,8 +1,13 @@
 """Describing attention: inference, setters, invalid graphs, keys and score modifiers."""
 
+import functools
+import json
+import math
+import operator
+
 import numpy as np
 import pytest
-from attention_cases import Case, define, random_case
+from attention_cases import MODIFIERS, Case, define, random_case
 from support import BFLOAT16, FLOAT, HALF, INT32, random_inputs
 
 import cudnn_fe as fe
@@ -189,6 +194,33 @@ def test_modifiers_are_keyed_by_what_they_do():
         lambda g, s: g.relu(s, relu_upper_clip=2.0),
     ]
     assert len({key(function) for function in others}) == len(others)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_json_keeps_everything(seed):
+    c = random_case(seed) if seed >= 8 else Case(seed % 2, modifier=list(MODIFIERS)[seed // 2])
+    g, _ = define(c)
+    loaded = fe.Graph.from_json(g.to_json())
+    assert loaded.key() == g.key() and loaded.to_json() == g.to_json()
+    assert len(primitives(loaded, H100)) == len(primitives(g, H100))
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (("result",), 7, "uses value 7"),
+        (("result",), None, "must be an integer"),
+        (("steps", 0, "mode"), "FROB", "no PointwiseMode"),
+        (("steps", 0, "operands"), [-1, ["FLOAT", 1]], "uses value -1"),
+        (("steps", 0, "operands"), [0, ["FLOAT", "x"]], "must be a number"),
+        (("steps", 0, "options"), {"frob": 1}, "no field 'frob'"),
+    ],
+)
+def test_a_damaged_modifier_is_refused(path, value, message):
+    data = json.loads(attention(score_mod=lambda g, s: g.max(s, -math.inf)).to_json())
+    functools.reduce(operator.getitem, path[:-1], data["nodes"][0]["score_mod"])[path[-1]] = value
+    with pytest.raises(fe.Error, match=message):
+        primitives(fe.Graph.from_json(json.dumps(data)), H100)
 
 
 def test_a_modifier_is_called_once_and_its_captures_are_arguments():

@@ -9,11 +9,13 @@ from attention_oracle import mismatches, random_data, solve
 
 import cudnn_fe as fe
 from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._ops.attention import rules
 from cudnn_fe.reference._evaluate import Evaluation
 
 CASES = [random_case(seed, longest=40) for seed in range(320)] + [
     Case(s_q=130, s_kv=1100, b=1, h_q=2, h_k=1, h_v=1, d_qk=8, d_v=8, block_mask=True),
-    Case(sink=True, statistics=("stats", "logit_max", "score_sum_exp")),
+    Case(data_type="FP8_E4M3", dropout="random", alibi=True, right=0, sink=True, statistics=("stats",)),
+    Case(backward=True, dropout="mask", bias="hk", dbias=True, sink=True),
 ]
 
 
@@ -56,17 +58,16 @@ def by_primitives(c, data, target):
 
 
 @pytest.mark.parametrize("c", CASES, ids=range(len(CASES)))
-def test_formula_primitives_and_pytorch_agree(c):
+def test_formula_primitives_and_pytorch_agree(c, monkeypatch):
+    monkeypatch.setattr(rules, "RULES", [])  # they concern kernels; the meaning holds without them
     data, expected = prepared(c)
     formula = by_formula(c, data)
     assert not mismatches(c, formula, expected), c
 
     # This is a release that needs no second query for ragged Stats.
-    expanded = by_primitives(c, data, Target(100 if c.block_mask else 90, 93000))
+    expanded = by_primitives(c, data, Target(90, 93000))
     if "dsink_token" in expanded:  # the pattern leaves the sign to the kernel
         expanded["dsink_token"] *= -1
-    if c.is_fp8 and c.backward and c.dropout:  # and in FP8, the mask on the gradient of the weights
-        expanded = {name: expanded[name] for name in ("dv", "amax_dv")}
     assert not mismatches(c, expanded, expected | formula), c
 
 

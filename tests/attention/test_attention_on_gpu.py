@@ -12,15 +12,17 @@ import cudnn_fe as fe
 
 pytestmark = pytest.mark.gpu
 
+HOPPER = (2, 9)  # forward engines, which leave O as it was for a sequence without keys
 GROUPED = Case(b=3, h_q=8, h_k=2, h_v=2, s_kv=200, d_qk=128, d_v=128, layout="bshd", padding=True)
 RAGGED_DECODE = GROUPED.but(s_q=1, ragged="INT32", ragged_stats=True, statistics=("stats",))
 CHOSEN = {
     "ragged Stats of one query": RAGGED_DECODE,
     "ragged Stats of one query, paged and causal": RAGGED_DECODE.but(paged="kv", bottom_right=True, right=0),
-    "all three statistics": Case(right=0, statistics=("stats", "logit_max", "score_sum_exp")),
     "bias by key": Case(bias="bk", s_kv=77),
     "bias by query": Case(bias="hq", s_kv=77),
-    "dBias by key": Case(backward=True, bias="bk", dbias=True),
+    "bias by key, backward": Case(backward=True, bias="bk", s_kv=77),
+    "bias by key, deterministic": Case(backward=True, bias="k", s_q=200, deterministic=True),
+    "modifier by key, backward": Case(backward=True, modifier="by key"),
     "one key": Case(s_kv=1),
     "one key, backward": Case(backward=True, s_kv=1),
     "long": Case(b=1, s_q=1100, s_kv=2100, h_k=1, h_v=1, bottom_right=True, left=1030, right=0),
@@ -64,14 +66,9 @@ def check(c, edit=None):
             held.append(Memory(c, expected | data))
             actual = held[-1].run(plan)
             actual.pop("rng_dump", None)
-            problems += [f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected)]
+            problems += [f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected, plan.engine not in HOPPER)]
     assert not problems, "\n".join([f"{c} by {direct.name} with lengths {c.lengths()}", *problems])
     assert (direct.path, replayed.path) == ("direct", "replay"), f"{c}: {replayed.path_reason}"
-
-
-@pytest.mark.parametrize("seed", range(320))
-def test_sweep(seed):
-    check(random_case(seed, fe.DeviceProfile.from_device(0).sm))
 
 
 @pytest.mark.parametrize("name", CHOSEN)
@@ -85,12 +82,16 @@ def test_a_bias_row_of_minus_infinity_gives_zeros(c):
 
 
 @pytest.mark.parametrize("implementation", ["UNIFIED", "COMPOSITE"])
-@pytest.mark.parametrize("s_q", [1, 16])
-def test_a_sequence_without_keys_gives_zeros(implementation, s_q):
+@pytest.mark.parametrize(("s_q", "remedy"), [(1, None), (16, "clear O"), (16, "generic engine")])
+def test_a_sequence_without_keys_gives_zeros(implementation, s_q, remedy):
     c = Case(s_q=s_q, s_kv=16, padding=True, implementation=implementation)
     lengths = {"seq_len_q": torch.full((2, 1, 1, 1), s_q), "seq_len_kv": torch.tensor([16, 0]).view(2, 1, 1, 1)}
     data = random_data(c) | lengths
-    o = Memory(c, data).run(define(c, 0)[0].compile())["o"]
+    memory = Memory(c, data)
+    if remedy == "clear O":
+        memory.arrays["o"].zero_()
+    barred = [f"eng{engine}" for engine in HOPPER if remedy == "generic engine"]
+    o = memory.run(define(c, 0)[0].compile(deselect_engines=barred))["o"]
     assert not o[1].any()
     torch.testing.assert_close(o[0], solve(c.but(padding=False), data)["o"][0], rtol=0, atol=5e-3)
 
@@ -155,3 +156,8 @@ def test_arrays_that_would_give_wrong_results_are_refused(qkv):
             plan(q, k, v, other)
     with pytest.raises(fe.BindingError, match="'q'.*alignment"):
         plan(q.new_zeros(q.numel() + 1)[1:].view(q.shape), k, v, bias)
+
+
+@pytest.mark.parametrize("seed", range(320))
+def test_sweep(seed):
+    check(random_case(seed, fe.DeviceProfile.from_device(0).sm))

@@ -37,6 +37,7 @@ def expand(node: Node, g: Any, target: Target) -> None:
         pad_to_full_length(g, p)
     if p.d_qk % 16 or p.d_v % 16 or p.sm // 10 in (8, 12):  # packed workspace is known to misbehave there
         p.max_total_seq_len_q = p.max_total_seq_len_kv = None
+    p.Bias, *p.Score_mod_inputs = (x and for_each_query(p, x) for x in (p.Bias, *p.Score_mod_inputs))
     (fp8 if p.is_fp8 else sixteen_bit)(g, p)
 
 
@@ -44,6 +45,13 @@ def pad_to_full_length(g: Any, p: Problem) -> None:
     """Up to cuDNN 9.15.0, only a padding mask keeps the kernel within a last, partial tile of keys."""
     lengths = (stored(g, (p.b, 1, 1, 1), INT32, struct.pack("<i", length) * p.b) for length in (p.s_q, p.s_kv))
     p.padding_mask, (p.SEQ_LEN_Q, p.SEQ_LEN_KV) = True, lengths
+
+
+def for_each_query(p: Problem, x: Tensor) -> Tensor:
+    """The kernels step through the rows of a tensor that varies by key even if it has only one, so that step is 0."""
+    if x.dim[2] == p.s_q or x.dim[3] == 1:
+        return x
+    return x._view((*x.dim[:2], p.s_q, x.dim[3]), (*x.stride[:2], 0, x.stride[3]))
 
 
 def sixteen_bit(g: Any, p: Problem) -> None:

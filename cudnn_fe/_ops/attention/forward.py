@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._ops.attention.primitives import alias
-from cudnn_fe._ops.attention.problem import Problem
+from cudnn_fe._ops.attention.problem import STATISTICS, Problem
 from cudnn_fe._ops.attention.steps import (
     band,
     random_mask,
@@ -36,16 +35,16 @@ def expand(node: Node, g: Any, target: Target) -> None:
 def allow_two_queries(p: Problem) -> None:
     """Avoid the kernels for one query. The tensors are ragged and the lengths hold, so nothing else changes."""
     p.s_q = 2
-    for port in ("Q", "O", "Stats", "Max", "Sum_exp"):
+    for port in ("Q", "O", *STATISTICS):
         if (x := getattr(p, port)) is not None:
             token = max(x.stride[2], x.stride[1] * x.dim[1])  # an axis of size 1 may have had any stride
             stride = (2 * token, x.stride[1], token, x.stride[3])
-            setattr(p, port, alias(x, (*x.dim[:2], 2, x.dim[3]), stride, x.get_ragged_offset()))
+            setattr(p, port, p.view(x, (*x.dim[:2], 2, x.dim[3]), stride, x.get_ragged_offset()))
 
 
 def unified(g: Any, p: Problem) -> None:
     inputs = (p.Attn_scale, p.Block_mask, p.SEQ_LEN_Q, p.SEQ_LEN_KV, p.Page_table_K, p.Page_table_V)
-    g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=None if p.Stats is None or p.Stats.is_virtual else p.Stats)
+    g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats)
 
 
 def composite(g: Any, p: Problem) -> None:

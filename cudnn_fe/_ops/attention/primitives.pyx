@@ -1,13 +1,12 @@
-"""The backend operations that only attention uses, and its few needs of the graph's internals."""
+"""The backend operations that only attention uses."""
 
 from cudnn_fe._graph.attributes import Attributes, Input, Output
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._graph.registry import Subgraph, operation
+from cudnn_fe._graph.registry import operation
 
 cimport cython
 
 from cudnn_fe._backend cimport cudnn as c
-from cudnn_fe._graph.builder cimport Builder
 from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes
 
@@ -56,29 +55,5 @@ class UnifiedAttributes(Attributes):
     SEQ_LEN_KV = Input(c.ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC, optional=True, since=91500)
     Page_table_K = Input(c.ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC, optional=True, since=91500)
     Page_table_V = Input(c.ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC, optional=True, since=91500)
-    O = Output(c.ATTR_OPERATION_SDPA_FWD_ODESC)  # no-cython-lint
+    O = Output(c.ATTR_OPERATION_SDPA_FWD_ODESC)
     Stats = Output(c.ATTR_OPERATION_SDPA_FWD_STATSDESC, returned=False)
-
-
-cdef class TracingNode(Node):
-    """A node that traces its score modifiers before it reads its inputs, since what they capture is among those."""
-
-    cdef int resolve(self, list used) except -1:
-        if callable(self.declared.values.get("score_mod")) or callable(self.declared.values.get("score_mod_bprop")):
-            from cudnn_fe._ops.attention.tracing import trace
-
-            trace(self, inner_graph(self))
-        return Node.resolve(self, used)
-
-
-cdef Builder inner_graph(Node node):
-    cdef Builder graph = Subgraph()
-    graph.context.parent = node.context
-    return graph
-
-
-def alias(Tensor_attributes tensor not None, tuple dim not None, tuple stride not None, Tensor_attributes offsets):
-    """A view of a tensor that has these ragged offsets."""
-    cdef Tensor_attributes view = tensor._view(dim, stride)
-    view.ragged_offset = offsets
-    return view

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from cudnn_fe._graph.attributes import Port
+from cudnn_fe._graph.attributes import Field, Output, Port
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.declarations import (
     SDPA_attributes,
@@ -10,15 +10,15 @@ from cudnn_fe._ops.attention.declarations import (
     SDPA_fp8_backward_attributes,
 )
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
-from cudnn_fe._ops.attention.nodes import key_length
-from cudnn_fe._ops.attention.primitives import UnifiedAttributes, alias
+from cudnn_fe._ops.attention.primitives import UnifiedAttributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from cudnn_fe._graph.lowering import Target
-    from cudnn_fe._graph.node import Node
+
+STATISTICS = ("Stats", "Max", "Sum_exp")
 
 _CLASSES: tuple[Any, ...] = (SDPA_attributes, SDPA_backward_attributes, SDPA_fp8_backward_attributes)
 _DEFAULTS = {field.name: field.default for kind in _CLASSES for field in kind._operation.fields}
@@ -26,6 +26,10 @@ _UNIFIED_PORTS = {field.name: field.since for field in UnifiedAttributes._operat
 _COMPOSITE_OPTIONS = ("alibi_mask", "left_bound", "right_bound", "dropout_probability", "score_mod")
 # Where a vector's one axis goes. Otherwise axes are added in front, as in broadcasting.
 _VECTOR_AXES = {"SEQ_LEN_Q": 0, "SEQ_LEN_KV": 0, "offsets": 0, "SINK_TOKEN": 1, "DSINK_TOKEN": 1}
+
+
+def _is_unwanted(field: Field, value: Any) -> bool:
+    return isinstance(field, Output) and field.name in STATISTICS and value.is_virtual
 
 
 class Problem:
@@ -36,13 +40,14 @@ class Problem:
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: Any) -> None: ...
 
-    def __init__(self, node: Node, target: Target) -> None:
-        given = node.attributes._given()
+    def __init__(self, node: Any, target: Target) -> None:
+        given = [(field, x) for field, x in node.attributes._given() if not _is_unwanted(field, x)]
         vars(self).update(_DEFAULTS)
         vars(self).update({field.name: value for field, value in given})
         self.sm, self.version, self.dynamic_shapes = target.sm, target.cudnn_version, target.dynamic_shapes
+        self.view = node.view
         self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
-        self.s_kv, self.d_v = key_length(node.attributes), self.V.dim[3]
+        self.s_kv, self.d_v = self.max_seq_len_kv or self.K.dim[2], self.V.dim[3]
         self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
         self.is_paged = bool(self.Page_table_K or self.Page_table_V)
         self.is_bottom_right = self.diagonal_alignment is DiagonalAlignment.BOTTOM_RIGHT
@@ -55,7 +60,8 @@ class Problem:
         for port in self.ports:
             setattr(self, port, self._at_rank_4(port, getattr(self, port)))
         self.Score_mod_inputs = [tensor._at_rank(4) for tensor in self.Score_mod_inputs or ()]
-        if self.Attn_scale is None and (self.is_fp8 or self.dBias):  # these kernels do not compile without one
+        # Without a scale, FP8 and dBias get no kernel, and a modifier's first step is mistaken for the scale.
+        if self.Attn_scale is None and (self.is_fp8 or self.dBias or self.score_mod):
             self.Attn_scale = Tensor_attributes(1.0)
 
     def _at_rank_4(self, port: str, tensor: Tensor_attributes) -> Tensor_attributes:
@@ -69,7 +75,8 @@ class Problem:
         if len(tensor.dim) < 4:
             return tensor._at_rank(4)
         if offsets is not tensor.get_ragged_offset() or tensor in self._seen:
-            return alias(tensor, tensor.dim, tensor.stride, offsets)
+            view: Tensor_attributes = self.view(tensor, tensor.dim, tensor.stride, offsets)
+            return view
         self._seen.add(tensor)
         return tensor
 
@@ -98,5 +105,5 @@ class Problem:
     def loses_stats(self) -> bool:
         """With one query, cuDNN packs the heads of a group into rows, and then misplaces ragged statistics."""
         is_grouped = self.K.dim[1] < self.h_q or self.V.dim[1] < self.h_q
-        is_ragged = not {"Stats", "Max", "Sum_exp"}.isdisjoint(self.ragged)
+        is_ragged = not {*STATISTICS}.isdisjoint(self.ragged)
         return not self.is_backward and is_ragged and is_grouped and self.s_q == 1 and self.version < 92800

@@ -9,8 +9,7 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.library import version_text
 from cudnn_fe._graph.layout import row_major, span
-from cudnn_fe._ops.attention.nodes import FP8
-from cudnn_fe._ops.attention.problem import Problem
+from cudnn_fe._ops.attention.problem import STATISTICS, Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,15 +20,16 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 
 OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV")
-STATISTICS = ("Stats", "Max", "Sum_exp")
+FP8 = (DataType.FP8_E4M3, DataType.FP8_E5M2)
 SCORE_SHAPED = ("Bias", "dBias", "Dropout_mask", "RNG_DUMP")
+BEYOND_HOPPER_FP8 = ("dropout_probability", "Dropout_mask", "Bias", "alibi_mask", "score_mod", "SINK_TOKEN", "Max")
 ALL, FORWARD, BACKWARD = "f16 f8 b16 b8", "f16 f8", "b16 b8"
 AMPERE, HOPPER, BLACKWELL = range(80, 90), range(90, 100), range(100, 110)
 AMPERE_KERNELS = {*AMPERE, *range(120, 130)}
 
 
 class Rule:
-    """`forms` are forward or backward, in 16 or 8 bits. `reason` is formatted with `p`, and `it`, what `applies` gave."""
+    """`forms` are forward or backward, in 16 or 8 bits. In `reason`, `it` is what `applies` returned."""
 
     def __init__(
         self,
@@ -104,7 +104,7 @@ RULES = [
     Rule("f16 b16", first(OPERANDS, lambda x: x.data_type in FP8), "{it} is FP8; use sdpa_fp8 and sdpa_fp8_backward"),
     Rule("f8 b8", first(("Q", "K", "V"), lambda x: x.data_type not in FP8),
          "{it} is not FP8; use sdpa and sdpa_backward"),
-    Rule("f16 b16", lambda p: len({getattr(p, port).data_type for port in ("Q", "K", "V", "dO") if port in p.ports}) > 1,
+    Rule("f16 b16", lambda p: len({x.data_type for x in (p.Q, p.K, p.V, p.dO) if x}) > 1,
          "Q, K, V and dO must have one data type; convert them"),
     Rule(ALL, outgrows_offsets,
          "{it}, more than INT32 ragged offsets reach; use INT64 offsets, or set max_total_seq_len_q and _kv"),
@@ -112,7 +112,14 @@ RULES = [
          "{it} would be misread; make it row-major", before=92600),
     Rule(FORWARD, first(("Stats",), is_unpacked), "{it} would be miswritten; make it row-major", before=91200),
 
-    # Masks
+    # Statistics
+    Rule(FORWARD, lambda p: (p.Max or p.Sum_exp) and (p.Stats or not (p.Max and p.Sum_exp)),
+         "Max and Sum_exp are written only together and without Stats; ask for both, and add Max to log(Sum_exp)"),
+    Rule(FORWARD, lambda p: p.Max and p.SINK_TOKEN, "a sink excludes Max and Sum_exp; ask for Stats", before=92000),
+
+    # The scale and the masks
+    Rule(ALL, lambda p: p.Attn_scale and (x := p.Attn_scale.get_pass_by_value()) is not None and not x > 0,
+         "a scale that is not positive gives NaN; use a positive one, and negate Q if need be"),
     Rule(ALL, lambda p: p.alibi_mask and p.right_bound != 0, "ALiBi needs a causal mask; set causal_mask"),
     Rule(ALL, lambda p: is_bottom_right_causal(p) and (p.Bias or p.alibi_mask or p.has_dropout),
          "a BOTTOM_RIGHT right bound excludes bias, ALiBi and dropout; use TOP_LEFT, or put the mask in the bias"),
@@ -155,6 +162,11 @@ RULES = [
     Rule(FORWARD, lambda p: p.Block_mask, "Block_mask gives wrong results; put the mask in a bias", before=92600),
 
     # Backward
+    Rule(BACKWARD, lambda p: p.Dropout_mask, "with Dropout_mask, dQ and dK are wrong; use dropout by probability"),
+    Rule("b16", lambda p: p.DSINK_TOKEN and p.has_dropout,
+         "with dropout, DSINK_TOKEN is too small by the chance of keeping a weight; turn one off"),
+    Rule("b16", lambda p: p.dBias and p.dBias.dim[2:] != (p.s_q, p.s_kv),
+         "dBias is wrong unless it has every query and key; give it those axes in full, and sum them afterwards"),
     Rule("b16", lambda p: p.s_q == p.s_kv == 1, "backward needs more than one query or key; pad, with padding_mask"),
     Rule("b16", lambda p: p.dBias and p.Attn_scale and not p.Attn_scale.is_pass_by_value,
          "dBias excludes a scale in GPU memory; give a number, or a tensor passed by value", before=92000),
@@ -177,6 +189,12 @@ RULES = [
     # FP8
     Rule("f8 b8", lambda p: p.sm < 90, "FP8 attention needs sm90 or later, not sm{p.sm}; use 16-bit data"),
     Rule("f8", lambda p: p.Bias, "FP8 forward takes no bias; use 16-bit data"),
+    Rule("f8 b8", lambda p: next((name for name in BEYOND_HOPPER_FP8 if getattr(p, name)), None),
+         "on sm{p.sm} FP8 with {it} faults or gives wrong results; use 16-bit data", HOPPER),
+    Rule("b8", lambda p: p.s_q % 16,
+         "on sm{p.sm} the last rows of dQ are wrong in FP8; pad the {p.s_q} queries to a multiple of 16", HOPPER),
+    Rule("b8", lambda p: (p.K.dim[1] == p.h_q) != (p.V.dim[1] == p.h_q),
+         "on sm{p.sm} FP8 backward is wrong if only one of K and V has grouped heads; repeat its heads", HOPPER),
     Rule("f8", lambda p: p.s_q == 1, "on sm{p.sm} FP8 has no kernel for one query; declare two, and give lengths of 1 "
          "with padding_mask", HOPPER, before=92000),
     Rule("b8", lambda p: p.has_dropout, "on sm{p.sm} FP8 backward has no dropout; use 16-bit data", BLACKWELL, 91900),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.modifier import Trace
-from cudnn_fe._ops.attention.nodes import key_length
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,12 +14,9 @@ if TYPE_CHECKING:
     from cudnn_fe._ops.attention.modifier import Operand, Step
 
 
-def trace(node: Node, graph: Any) -> None:
+def trace(node: Node, graph: Any, dim: tuple[int, ...]) -> None:
     """Replace the functions among the node's declared attributes with traces, and list what they capture."""
     a: Any = node.declared
-    if any(tensor is None or len(tensor.dim) != 4 for tensor in (a.Q, a.K, a.V)):
-        return  # validation will say so
-    dim = (*a.Q.dim[:3], key_length(a))
     calls, own = {}, []
     for name in ("score_mod", "score_mod_bprop"):
         if (function := getattr(a, name, None)) is not None:

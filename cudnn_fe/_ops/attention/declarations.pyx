@@ -1,7 +1,5 @@
 """The ports and options of attention."""
 
-from __future__ import annotations
-
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import ArgumentTypeError
 from cudnn_fe._graph.attributes import Attributes, Input, Option, Output
@@ -11,20 +9,14 @@ from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlign
 from cudnn_fe._ops.attention.modifier import Modifier
 from cudnn_fe._ops.attention.nodes import BackwardNode, ForwardNode, SoftmaxNode
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from typing_extensions import Self
-
-FLOAT = DataType.FLOAT
+cdef object FLOAT = DataType.FLOAT
 
 
-def _amax() -> Output:
+def _amax():
     return Output(data_type=FLOAT, when=lambda a: a.mma_core_mode not in (None, DataType.HALF))
 
 
-def _statistic(**options: Any) -> Output:
+def _statistic(**options):
     return Output(data_type=FLOAT, returned=False, **options)
 
 
@@ -55,26 +47,26 @@ class Masks(Attributes):
     max_total_seq_len_q = Option(int)
     max_total_seq_len_kv = Option(int)
 
-    def set_causal_mask(self, value: bool) -> Self:
+    def set_causal_mask(self, value):
         """Let each query see the keys up to its own position: TOP_LEFT, with a right bound of 0 unless one is set."""
         self.causal_mask = value
         if value:
             self.causal_mask_bottom_right, self.diagonal_alignment = False, DiagonalAlignment.TOP_LEFT
         return self
 
-    def set_causal_mask_bottom_right(self, value: bool) -> Self:
+    def set_causal_mask_bottom_right(self, value):
         """As `set_causal_mask`, but the last query of each sequence is at its last key."""
         self.causal_mask_bottom_right = value
         if value:
             self.causal_mask = False
         return self
 
-    def set_sliding_window_length(self, value: int | None) -> Self:
+    def set_sliding_window_length(self, value):
         """The left bound: how many keys a query sees, up to and including the one on the diagonal."""
         self.left_bound = value
         return self
 
-    def set_dropout(self, first: Any, second: Any = None, third: Any = None) -> Self:
+    def set_dropout(self, first, second=None, third=None):
         """(probability, seed, offset), or (mask, scale), to which backward adds the inverse of the scale."""
         if not isinstance(first, Tensor_attributes):
             self.dropout_probability, self.Seed, self.Offset = first, second, third
@@ -116,7 +108,7 @@ class SDPA_attributes(ScoreTerms, Masks, ForwardScales):
     Page_table_K = Input(optional=True, keyword="paged_attention_k_table", since=90500)
     Page_table_V = Input(optional=True, keyword="paged_attention_v_table", since=90500)
     Block_mask = Input(optional=True, since=91400)
-    O = Output()  # noqa: E741
+    O = Output()
     Stats = Output(data_type=FLOAT, when=lambda a: a.generate_stats)
     Amax_S = _amax()
     Amax_O = _amax()
@@ -128,7 +120,7 @@ class SDPA_attributes(ScoreTerms, Masks, ForwardScales):
     implementation = Option(AttentionImplementation, default=AttentionImplementation.AUTO)
     mma_core_mode = Option(DataType)
 
-    def set_is_inference(self, value: bool) -> Self:
+    def set_is_inference(self, value):
         """The opposite of `set_generate_stats`."""
         self.generate_stats = value
         self.generate_stats = not self.generate_stats
@@ -141,7 +133,7 @@ add_method("sdpa_fp8", SDPA_attributes, 9, mma_core_mode=DataType.FP8_E4M3)
 
 
 class BackwardOperands(Operands):
-    O = Input()  # noqa: E741
+    O = Input()
     dO = Input()
     Stats = Input()
 
