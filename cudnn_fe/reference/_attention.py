@@ -86,8 +86,8 @@ def _operands(a: Any, x: Inputs) -> list[Array]:
 
 
 def _key_length(a: Any, x: Inputs) -> int:
-    capacities = (x[name].shape[2] * (table.shape[2] if (table := x.get(f"page_table_{name}")) is not None else 1) for name in "kv")
-    return int(getattr(a, "max_seq_len_kv", None) or min(capacities))
+    pages = {name: x[f"page_table_{name}"].shape[2] if f"page_table_{name}" in x else 1 for name in "kv"}
+    return int(getattr(a, "max_seq_len_kv", None) or min(count * x[name].shape[2] for name, count in pages.items()))
 
 
 def _valid(values: Array, lengths: Array | None) -> Array:
@@ -111,7 +111,7 @@ def _logits(x: Inputs, q: Array, k: Array) -> Array:
 def _masked(a: Any, x: Inputs, scores: Array) -> Array:
     _, heads, s_q, s_kv = scores.shape
     row, column = np.arange(s_q)[:, None], np.arange(s_kv)
-    len_q, len_kv = (np.reshape(x.get(*port), (-1, 1, 1, 1)) for port in (("seq_len_q", s_q), ("seq_len_kv", s_kv)))
+    len_q, len_kv = (np.reshape(n, (-1, 1, 1, 1)) for n in (x.get("seq_len_q", s_q), x.get("seq_len_kv", s_kv)))
     scores = scores + x.get("bias", 0)
     if getattr(a, "alibi_mask", False):
         whole = 2 ** int(np.log2(heads))

@@ -11,7 +11,8 @@ ONE = (1, 1, 1, 1)
 AXES = {"bhsd": [3, 2, 1, 0], "bshd": [3, 1, 2, 0], "sbhd": [3, 1, 0, 2], "gaps": [3, 1, 2, 0]}
 FORWARD_SCALES = "descale_q descale_k descale_v descale_s scale_s scale_o".split()
 BACKWARD_SCALES = (
-    "descale_q descale_k descale_v descale_o descale_do descale_s descale_dp scale_s scale_dq scale_dk scale_dv scale_dp"
+    "descale_q descale_k descale_v descale_o descale_do descale_s descale_dp "
+    "scale_s scale_dq scale_dk scale_dv scale_dp"
 ).split()
 DROP = 0.25
 
@@ -57,6 +58,7 @@ class Case:
     page_size: int = 16
     implementation: str = "AUTO"
     deterministic: bool = False
+    vectors: bool = False  # lengths and offsets have rank 1
     seed: int = 0
 
     def __repr__(self):
@@ -121,9 +123,9 @@ def random_case(seed, sm=90, longest=300):
         h_q, h_k, h_v if flag(0.2) else h_k, maybe(0.15, 1, otherwise=s_q), s_kv, d_qk, d_v, rng.choice(list(AXES)),
         scale=rng.choice(["number", "number", "device", "by value", None]),
         bias=maybe(0.25, "bhqk", "hqk", "hqk", "bqk", "qk", "bk"), dbias=flag(0.6), alibi=flag(0.12), padding=flag(0.4),
-        ragged=maybe(0.22, "INT32", "INT64"), ragged_stats=flag(0.6), packed_workspace=flag(0.6), bottom_right=flag(0.3),
-        left=maybe(0.25, 1, 7, 50, 130), right=maybe(0.5, 0, 0, 0, 5, 70), sink=flag(0.15),
-        dropout=maybe(0.2, "random", "random", "mask"), modifier=maybe(0.1, *MODIFIERS),
+        ragged=maybe(0.22, "INT32", "INT64"), ragged_stats=flag(0.6), packed_workspace=flag(0.6),
+        bottom_right=flag(0.3), left=maybe(0.25, 1, 7, 50, 130), right=maybe(0.5, 0, 0, 0, 5, 70),
+        sink=flag(0.15), dropout=maybe(0.2, "random", "random", "mask"), modifier=maybe(0.1, *MODIFIERS),
         statistics=rng.choice([(), ("stats",), ("stats",), ("logit_max", "score_sum_exp")]),
         paged=maybe(0.3, "kv", "kv", "k", "v", otherwise=""), page_size=rng.choice([1, 4, 16, 64, 128]),
         implementation=maybe(0.2, "COMPOSITE", otherwise="AUTO"), deterministic=flag(0.25), seed=seed,
@@ -146,7 +148,9 @@ def random_case(seed, sm=90, longest=300):
     if backward and sm == 80 and c.modifier == "soft cap":
         c = c.but(modifier="per head")
     if c.dbias and c.bias:
-        c = c.but(scale="by value" if c.scale == "device" else c.scale, dbias="q" in c.bias and (sm != 100 or c.d_qk <= 128))
+        c = c.but(
+            scale="by value" if c.scale == "device" else c.scale, dbias="q" in c.bias and (sm != 100 or c.d_qk <= 128)
+        )
     if c.modifier:
         c = c.but(alibi=False, padding=False, ragged=None, paged="", left=None, right=None, bias=None, dropout=None)
     if c.ragged:
@@ -181,6 +185,7 @@ def specs(c):
             dim, packed(room, AXES[c.layout]), c.data_type, f"{name}_offsets" if c.ragged and not is_paged else None
         )
 
+    tail = () if c.vectors else (1, 1, 1)
     pages, row = -(-c.s_kv // c.page_size), (c.b, c.h_q, c.s_q, 1)
     q, o = operand("q", c.h_q, c.s_q, c.d_qk), operand("o", c.h_q, c.s_q, c.d_v)
     k, v = operand("k", c.h_k, c.s_kv, c.d_qk), operand("v", c.h_v, c.s_kv, c.d_v)
@@ -201,7 +206,7 @@ def specs(c):
     if c.dbias:
         outputs["dbias"] = inputs["bias"]
     if c.padding:
-        inputs |= dict.fromkeys(("seq_len_q", "seq_len_kv"), plain((c.b, 1, 1, 1), "INT32"))
+        inputs |= dict.fromkeys(("seq_len_q", "seq_len_kv"), plain((c.b, *tail), "INT32"))
     inputs |= {f"paged_attention_{name}_table": plain((c.b, 1, pages, 1), "INT32") for name in c.paged}
     if c.sink:
         inputs["sink_token"] = plain((1, c.h_q, 1, 1))
@@ -218,7 +223,7 @@ def specs(c):
         dim = {"per head": (1, c.h_q, 1, 1), "by key": (c.b, 1, 1, c.s_kv)}.get(c.modifier)
         inputs["captured"] = plain(dim or ONE, by_value=not dim)
     offsets = {
-        spec.offsets: plain((c.b + 1, 1, 1, 1), c.ragged) for spec in (inputs | outputs).values() if spec.offsets
+        spec.offsets: plain((c.b + 1, *tail), c.ragged) for spec in (inputs | outputs).values() if spec.offsets
     }
     return offsets | inputs, outputs
 

@@ -20,7 +20,7 @@ class Memory:
         for spec in self.specs.values():
             if spec.offsets:
                 starts = [0, *itertools.accumulate(self.lengths(spec))]
-                data[spec.offsets] = torch.tensor(starts).view(-1, 1, 1, 1) * spec.stride[2]
+                data[spec.offsets] = torch.tensor(starts).view(self.specs[spec.offsets].dim) * spec.stride[2]
         self.arrays = {}
         for name, spec in self.specs.items():
             dtype = TYPES[spec.data_type]

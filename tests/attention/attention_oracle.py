@@ -8,7 +8,13 @@ from attention_cases import DROP, ONE, specs
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 
 TYPES = {kind.name: getattr(torch, name, None) for kind, name in ARRAY_NAMES.items()}
-TOLERANCES = {"FLOAT": 4e-3, "HALF": 4e-3, "BFLOAT16": 2.5e-2, "FP8_E4M3": 0.13, "FP8_E5M2": 0.26}  # of the largest value
+TOLERANCES = {
+    "FLOAT": 4e-3,
+    "HALF": 4e-3,
+    "BFLOAT16": 2.5e-2,
+    "FP8_E4M3": 0.13,
+    "FP8_E5M2": 0.26,
+}  # of the largest value
 # In FP8 every tensor has a different scale, so that no two can be confused.
 SCALES = {"q": 8, "k": 4, "v": 16, "s": 64, "o": 12, "do": 2, "dp": 32, "dq": 3, "dk": 1.5, "dv": 0.75}
 

@@ -142,7 +142,7 @@ def paged(g, pages):
         (lambda g: {"descale_q": 2.0}, "Descale_Q belongs to sdpa_fp8"),
         (lambda g: {"paged_attention_max_seq_len_kv": 12}, "only for paged"),
         (lambda g: paged(g, 2) | {"v": g.tensor([9, 2, 4, 8])}, "lists 2 pages of 4, too few for 12 keys"),
-        (lambda g: paged(g, 1) | {"paged_attention_max_seq_len_kv": 8}, "not paged has 12 keys"),
+        (lambda g: paged(g, 1) | {"paged_attention_max_seq_len_kv": 8}, "unpaged cache has 12 keys"),
         (lambda g: {"q": g.tensor([2, 4, 8, 16], ragged_offset=g.tensor([2], data_type=INT32))}, "not 3 INT32 or"),
         (lambda g: {"score_mod": lambda inner, s: None}, "must return the scores"),
         (lambda g: {"score_mod": lambda inner, s: inner.matmul(s, s)}, "only pointwise"),

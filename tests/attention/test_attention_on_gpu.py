@@ -18,6 +18,8 @@ RAGGED_DECODE = GROUPED.but(s_q=1, ragged="INT32", ragged_stats=True, statistics
 CHOSEN = {
     "ragged Stats of one query": RAGGED_DECODE,
     "ragged Stats of one query, paged and causal": RAGGED_DECODE.but(paged="kv", bottom_right=True, right=0),
+    "vectors": RAGGED_DECODE.but(s_q=70, vectors=True, right=0),
+    "vectors, backward": RAGGED_DECODE.but(s_q=70, vectors=True, backward=True, statistics=(), packed_workspace=True),
     "bias by key": Case(bias="bk", s_kv=77),
     "bias by query": Case(bias="hq", s_kv=77),
     "bias by key, backward": Case(backward=True, bias="bk", s_kv=77),
@@ -66,7 +68,9 @@ def check(c, edit=None):
             held.append(Memory(c, expected | data))
             actual = held[-1].run(plan)
             actual.pop("rng_dump", None)
-            problems += [f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected, plan.engine not in HOPPER)]
+            problems += [
+                f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected, plan.engine not in HOPPER)
+            ]
     assert not problems, "\n".join([f"{c} by {direct.name} with lengths {c.lengths()}", *problems])
     assert (direct.path, replayed.path) == ("direct", "replay"), f"{c}: {replayed.path_reason}"
 

@@ -4,12 +4,13 @@
 from cudnn_fe._ops.attention.declarations import (
     SDPA_attributes,
     SDPA_backward_attributes,
-    SDPA_fp8_attributes,
     SDPA_fp8_backward_attributes,
     Softmax_attributes,
 )
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
 from cudnn_fe._ops.attention.primitives import PagedCacheLoad_attributes
+
+SDPA_fp8_attributes = SDPA_attributes
 
 __all__ = [
     "AttentionImplementation",

@@ -108,7 +108,7 @@ class SDPA_attributes(ScoreTerms, Masks, ForwardScales):
     Page_table_K = Input(optional=True, keyword="paged_attention_k_table", since=90500)
     Page_table_V = Input(optional=True, keyword="paged_attention_v_table", since=90500)
     Block_mask = Input(optional=True, since=91400)
-    O = Output()
+    O = Output()  # no-cython-lint
     Stats = Output(data_type=FLOAT, when=lambda a: a.generate_stats)
     Amax_S = _amax()
     Amax_O = _amax()
@@ -127,13 +127,12 @@ class SDPA_attributes(ScoreTerms, Masks, ForwardScales):
         return self
 
 
-SDPA_fp8_attributes = SDPA_attributes
 add_method("sdpa", SDPA_attributes, 3, 2, mma_core_mode=DataType.HALF)
 add_method("sdpa_fp8", SDPA_attributes, 9, mma_core_mode=DataType.FP8_E4M3)
 
 
 class BackwardOperands(Operands):
-    O = Input()
+    O = Input()  # no-cython-lint
     dO = Input()
     Stats = Input()
 

@@ -20,6 +20,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from cudnn_fe._graph.layout import Shape
     from cudnn_fe._graph.lowering import Target
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
@@ -65,7 +66,7 @@ def composite(g: Any, p: Problem) -> None:
 
 
 def paged(g: Any, p: Problem, pages: Tensor, table: Tensor, transpose: bool) -> Tensor:
-    dim = (p.b, pages.dim[1], p.s_kv, pages.dim[3])
-    layout = (swapped(dim), swapped(row_major(dim))) if transpose else (dim, row_major(dim))
-    loaded: Tensor = g.paged_cache_load(pages, p.SEQ_LEN_KV, table, y_out=virtual(g, *layout, pages.data_type))
+    dim: Shape = (p.b, pages.dim[1], p.s_kv, pages.dim[3])
+    dim, stride = (swapped(dim), swapped(row_major(dim))) if transpose else (dim, row_major(dim))
+    loaded: Tensor = g.paged_cache_load(pages, p.SEQ_LEN_KV, table, y_out=virtual(g, dim, stride, pages.data_type))
     return loaded

@@ -221,7 +221,7 @@ cdef class ForwardNode(AttentionNode):
         if "SEQ_LEN_Q" not in values or "SEQ_LEN_KV" not in values:
             self.fail("paged caches need SEQ_LEN_Q and SEQ_LEN_KV, and padding_mask")
         if values.setdefault("max_seq_len_kv", full[3]) != full[3]:
-            self.fail(f"max_seq_len_kv is {values['max_seq_len_kv']}, but the cache that is not paged has {full[3]} keys")
+            self.fail(f"max_seq_len_kv is {values['max_seq_len_kv']}, but the unpaged cache has {full[3]} keys")
         for port, pages in (("Page_table_K", "K"), ("Page_table_V", "V")):
             table, page_size = self.port(port), self.port(pages).dim[2]
             if table is not None:

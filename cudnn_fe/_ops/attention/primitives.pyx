@@ -55,5 +55,5 @@ class UnifiedAttributes(Attributes):
     SEQ_LEN_KV = Input(c.ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC, optional=True, since=91500)
     Page_table_K = Input(c.ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC, optional=True, since=91500)
     Page_table_V = Input(c.ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC, optional=True, since=91500)
-    O = Output(c.ATTR_OPERATION_SDPA_FWD_ODESC)
+    O = Output(c.ATTR_OPERATION_SDPA_FWD_ODESC)  # no-cython-lint
     Stats = Output(c.ATTR_OPERATION_SDPA_FWD_STATSDESC, returned=False)

@@ -37,6 +37,9 @@ class Problem:
 
     if TYPE_CHECKING:
 
+        Attn_scale: Any
+        Score_mod_inputs: Any
+
         def __getattr__(self, name: str) -> Any: ...
         def __setattr__(self, name: str, value: Any) -> None: ...
 

@@ -225,6 +225,8 @@ def objection(node: Node, target: Target) -> str | None:
         if form in rule.forms and p.sm in rule.sm and p.version in rule.versions and (it := rule.applies(p)):
             reason = rule.reason.format(p=p, it=it)
             if rule.versions.stop < 1 << 30:
-                reason += f" (a rule for cuDNN before {version_text(rule.versions.stop)}; this is {version_text(p.version)})"
+                reason += (
+                    f" (a rule for cuDNN before {version_text(rule.versions.stop)}; this is {version_text(p.version)})"
+                )
             return reason
     return None
