@@ -111,7 +111,8 @@ def _logits(x: Inputs, q: Array, k: Array) -> Array:
 def _masked(a: Any, x: Inputs, scores: Array) -> Array:
     _, heads, s_q, s_kv = scores.shape
     row, column = np.arange(s_q)[:, None], np.arange(s_kv)
-    len_q, len_kv = (np.reshape(n, (-1, 1, 1, 1)) for n in (x.get("seq_len_q", s_q), x.get("seq_len_kv", s_kv)))
+    len_q = x.get("seq_len_q", np.array(s_q)).reshape(-1, 1, 1, 1)
+    len_kv = x.get("seq_len_kv", np.array(s_kv)).reshape(-1, 1, 1, 1)
     scores = scores + x.get("bias", 0)
     if getattr(a, "alibi_mask", False):
         whole = 2 ** int(np.log2(heads))

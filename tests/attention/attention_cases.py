@@ -222,9 +222,7 @@ def specs(c):
     if c.modifier:
         dim = {"per head": (1, c.h_q, 1, 1), "by key": (c.b, 1, 1, c.s_kv)}.get(c.modifier)
         inputs["captured"] = plain(dim or ONE, by_value=not dim)
-    offsets = {
-        spec.offsets: plain((c.b + 1, *tail), c.ragged) for spec in (inputs | outputs).values() if spec.offsets
-    }
+    offsets = {spec.offsets: plain((c.b + 1, *tail), c.ragged) for spec in (inputs | outputs).values() if spec.offsets}
     return offsets | inputs, outputs
 
 

@@ -4,9 +4,12 @@ import functools
 import json
 import math
 import operator
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from attention_cases import MODIFIERS, Case, define, random_case
 from support import BFLOAT16, FLOAT, HALF, INT32, random_inputs
 
@@ -238,3 +241,17 @@ def test_a_modifier_is_called_once_and_its_captures_are_arguments():
     values = fe.reference.evaluate(g, random_inputs([*qkv, captured]))
     np.testing.assert_allclose(values[modified], values[biased], atol=2e-3)
     assert seen == [[2, 4, 8, 12]] and attributes.get_score_mod() is modifier
+
+
+def test_the_modifiers_of_the_manual_give_the_gradient():
+    manual = (Path(__file__).parents[2] / "docs" / "attention.md").read_text()
+    g, q, k, v = operands(FLOAT)
+    o, do, stats = g.tensor([2, 4, 8, 24]), g.tensor([2, 4, 8, 24]), g.tensor([2, 4, 8, 1])
+    names = {"g": g, "q": q, "k": k, "v": v, "o": o, "do": do, "stats": stats}
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[1], names)
+    arrays = {x: torch.randn(x.dim, requires_grad=True) for x in (q, k, v, do)}
+    scores = 3 * torch.tanh(arrays[q] @ arrays[k].repeat_interleave(2, 1).mT / 3)
+    arrays |= {o: scores.softmax(3) @ arrays[v].repeat_interleave(2, 1), stats: scores.logsumexp(3, keepdim=True)}
+    arrays[o].backward(arrays[do])
+    values = fe.reference.evaluate(g, arrays | {names["cap"]: 3.0})
+    np.testing.assert_allclose(values[names["dq"]], arrays[q].grad, atol=1e-4)

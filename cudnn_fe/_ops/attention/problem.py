@@ -36,7 +36,6 @@ class Problem:
     """Has each field of each attention class by name, with its default if this node lacks it."""
 
     if TYPE_CHECKING:
-
         Attn_scale: Any
         Score_mod_inputs: Any
 
