@@ -14,6 +14,7 @@ from attention_cases import MODIFIERS, Case, define, random_case
 from support import BFLOAT16, FLOAT, HALF, INT32, random_inputs
 
 import cudnn_fe as fe
+from cudnn_fe._graph.key import structure
 from cudnn_fe._graph.lowering import Target, primitives
 
 H100 = Target(90, 91900)
@@ -236,7 +237,7 @@ def test_a_modifier_is_called_once_and_its_captures_are_arguments():
 
     attributes = fe.SDPA_attributes().set_score_mod(modifier)
     modified = g.sdpa(*qkv, attributes)[0].set_output(True)
-    assert captured in g._structure()[1] and primitives(g, H100)
+    assert captured in structure(g)[1] and primitives(g, H100)
     biased = g.sdpa(*qkv, bias=captured)[0].set_output(True)
     values = fe.reference.evaluate(g, random_inputs([*qkv, captured]))
     np.testing.assert_allclose(values[modified], values[biased], atol=2e-3)

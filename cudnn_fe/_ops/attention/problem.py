@@ -51,7 +51,6 @@ class Problem:
         self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
         self.s_kv, self.d_v = self.max_seq_len_kv or self.K.dim[2], self.V.dim[3]
         self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
-        self.is_paged = bool(self.Page_table_K or self.Page_table_V)
         self.is_bottom_right = self.diagonal_alignment is DiagonalAlignment.BOTTOM_RIGHT
         self.has_band = self.left_bound is not None or self.right_bound is not None
         self.has_dropout = bool(self.dropout_probability or self.Dropout_mask)
