@@ -58,6 +58,8 @@ def tensors_of(graph: Builder) -> list[Tensor_attributes]:
 
 class Writer:
     def __init__(self, graph: Builder) -> None:
+        if any(callable(value) for node in graph._nodes for _, value in node.declared._given()):
+            graph._resolve()  # which turns score modifiers into data
         self._graph, self._numbers = graph, {tensor: index for index, tensor in enumerate(tensors_of(graph))}
 
     def write(self) -> dict[str, Any]:
