@@ -11,10 +11,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    # A place in the list of values, or a scalar constant as (type, value).
-    Operand = int | tuple[str, float]
-    # The mode, the compute type and the result's type (None for the graph's), the operands, and the options.
-    Step = tuple[str, str | None, str | None, tuple[Operand, ...], tuple[tuple[str, float], ...]]
+# A place in the list of values, or a scalar constant as (type, value).
+Operand = int | tuple[str, float]
+# The mode, the compute type and the result's type (None for the graph's), the operands, and the options.
+Step = tuple[str, str | None, str | None, tuple[Operand, ...], tuple[tuple[str, float], ...]]
 
 _ENTRIES = ("mode", "compute_data_type", "data_type", "operands", "options")  # of a step in JSON
 

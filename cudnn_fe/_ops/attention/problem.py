@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
+
 from cudnn_fe._graph.attributes import Field, Output, Port
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.declarations import (
@@ -32,15 +34,11 @@ def _is_unwanted(field: Field, value: Any) -> bool:
     return isinstance(field, Output) and field.name in STATISTICS and value.is_virtual
 
 
-class Problem:
+class Problem(SimpleNamespace):
     """Has each field of each attention class by name, with its default if this node lacks it."""
 
-    if TYPE_CHECKING:
-        Attn_scale: Any
-        Score_mod_inputs: Any
-
-        def __getattr__(self, name: str) -> Any: ...
-        def __setattr__(self, name: str, value: Any) -> None: ...
+    Attn_scale: Any
+    Score_mod_inputs: Any
 
     def __init__(self, node: Any, target: Target) -> None:
         given = [(field, x) for field, x in node.attributes._given() if not _is_unwanted(field, x)]
