@@ -104,7 +104,7 @@ class DeclaredGraph(Subgraph):
             dim, stride = dim or (1,), stride or (1,)
         if not overrides:
             return self.tensor(dim, stride, data_type, name=name, is_pass_by_value=by_value)
-        described = {"dim": dim, "stride": stride, "data_type": data_type, "is_pass_by_value": by_value}
+        described: dict[str, Any] = {"dim": dim, "stride": stride, "data_type": data_type, "is_pass_by_value": by_value}
         return self.tensor(name=name, **(described | overrides))
 
     def constant(self, value: Any, name: str = "", **overrides: Any) -> Tensor_attributes:

@@ -84,7 +84,7 @@ class Writer:
         return [value.numerator, value.denominator] if hasattr(value, "numerator") else value.name
 
     def _description(self, tensor: Tensor_attributes) -> dict[str, Any]:
-        declared = dict(zip(("data_type", "dim", "stride"), tensor._declared(), strict=True))
+        declared: dict[str, Any] = dict(zip(("data_type", "dim", "stride"), tensor._declared(), strict=True))
         offset = tensor.get_ragged_offset()
         declared["value"] = tensor.get_pass_by_value()
         declared["uid"] = tensor.get_uid() if tensor.has_uid() else None
@@ -192,10 +192,10 @@ class Reader:
     def _check_dataflow(self, graph: Builder) -> None:
         writers: dict[Tensor_attributes, int] = {}
         for index, node in enumerate(graph._nodes):
-            for port in node.operation.outputs:
-                for tensor in node.tensors(port):
+            for output in node.operation.outputs:
+                for tensor in node.tensors(output):
                     if tensor in writers:
-                        self._blame(index, port.name, tensor, f"is also written by nodes[{writers[tensor]}]")
+                        self._blame(index, output.name, tensor, f"is also written by nodes[{writers[tensor]}]")
                     writers[tensor] = index
         for index, node in enumerate(graph._nodes):
             for port in node.operation.inputs:

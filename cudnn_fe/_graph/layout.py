@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 Shape = tuple[int, ...]
 
 
@@ -14,6 +16,11 @@ def packed(dim: Shape, fastest_first: list[int] | range) -> Shape:
 
 
 def row_major(dim: Shape) -> Shape:
+    return _row_major(tuple(dim))
+
+
+@lru_cache(maxsize=1024)  # nearly every tensor asks, and a model has few shapes
+def _row_major(dim: Shape) -> Shape:
     return packed(dim, range(len(dim) - 1, -1, -1))
 
 

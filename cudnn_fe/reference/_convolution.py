@@ -43,7 +43,7 @@ def conv_dgrad(a: Any, dy: Array, w: Array) -> Array:
     for tap, where in _taps(a, w.shape[2:], dy.shape[2:]):
         share = w[tap].reshape(groups, -1, w.shape[1]).swapaxes(1, 2) @ _grouped(dy, groups)
         padded[where] += share.reshape(*shape[:2], *dy.shape[2:])
-    return padded[(..., *(slice(pre, pre + size) for pre, size in zip(a.pre_padding, shape[2:], strict=True)))]
+    return padded[tuple(slice(pre, pre + size) for pre, size in zip((0, 0, *a.pre_padding), shape, strict=True))]
 
 
 @meaning("CONV_WGRAD")
