@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import BFLOAT16, FLOAT, HALF, INT32, nhwc, verify
+from support import BFLOAT16, FLOAT, HALF, INT32, assert_reference, exact_graph, nhwc, verify
 
 import cudnn_fe as fe
 
@@ -126,3 +126,36 @@ def test_rules(define, message):
     with pytest.raises(fe.InvalidGraphError, match=message):
         define(g, g.tensor([4, 8])).set_output(True)
         g.validate()
+
+
+def pytorch_function(stem):
+    import torch
+    from torch.nn import functional
+
+    renamed = {"MAX": "maximum", "MIN": "minimum", "MOD": "fmod", "IDENTITY": "clone", "CMP_NEQ": "ne", "SWISH": "silu"}
+    name = renamed.get(stem, stem.lower().removeprefix("cmp_"))
+    return {
+        "ADD_SQUARE": lambda x, y: torch.addcmul(x, y, y),
+        "BINARY_SELECT": lambda x, y, mask: torch.where(mask.bool(), x, y),
+        "GELU_APPROX_TANH": lambda x: functional.gelu(x, approximate="tanh"),
+        "GEN_INDEX": lambda x: torch.arange(x.shape[1]).expand_as(x),
+    }.get(stem) or getattr(torch if hasattr(torch, name) else functional, name)
+
+
+@pytest.mark.parametrize("mode", MODES, ids=lambda mode: mode.name)
+def test_the_reference_against_pytorch(mode):
+    import torch
+
+    inputs = [torch.randn(8, 16, dtype=torch.float64) for _ in range(arity(mode))]
+    if mode.name in POSITIVE:
+        inputs = [x.abs() for x in inputs]
+    if mode.name.startswith(("CMP", "LOGICAL", "BINARY")):
+        inputs = [x.round() for x in inputs]
+    function = pytorch_function(mode.name.removesuffix("_FWD").removesuffix("_BWD"))
+    if mode.name.endswith("_BWD"):
+        (expected,) = torch.autograd.grad(function(inputs[1].requires_grad_()), inputs[1], inputs[0])
+    else:
+        expected = function(*inputs)
+    g = exact_graph()
+    y = g.pointwise(*(g.tensor(x.shape) for x in inputs), mode=mode, axis=1 if mode is Mode.GEN_INDEX else None)
+    assert_reference(g, inputs, {y: expected}, 1e-12)
