@@ -5,6 +5,7 @@ from enum import Enum
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.mem cimport PyMem_Free, PyMem_Realloc
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -12,6 +13,8 @@ from cudnn_fe._graph.attributes cimport Field, get
 from cudnn_fe._graph.builder cimport Builder
 from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes
+
+cdef object ENUM = Enum
 
 # Every value starts with its kind and says where it ends, so that different graphs cannot give equal bytes.
 cdef enum:
@@ -81,7 +84,7 @@ cdef class Writer:
             real = value
             memcpy(&bits, &real, sizeof(bits))
             return self.number(REAL, bits)
-        if isinstance(value, Enum):
+        if PyObject_TypeCheck(value, <PyTypeObject*>ENUM):  # isinstance would ask the metaclass
             return self.number(MEMBER, <int64_t>value._value_)
         if type(value) is str or type(value) is bytes:
             return self.text(value.encode() if type(value) is str else value)
@@ -118,7 +121,7 @@ cdef class Writer:
         cdef Field field
         self.number(SEQUENCE, len(graph._nodes))
         for node in graph._nodes:
-            self.value(node.operation.tag)
+            self.text(node.operation.tag.encode())
             for field in node.operation.fields:
                 if field.name != "name":
                     self.value(get(node.attributes, field))
