@@ -10,6 +10,7 @@ WORKERS ?= auto
 export PATH := $(BIN):$(PATH)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.driver
 export CUDNN_FE_TEST_OLD_PEER := $(CURDIR)/.venv/old-peer
+export CUDNN_FE_TEST_CLIENTS := $(CURDIR)/.venv/clients
 
 .PHONY: demo test lint bench generate install clean
 
@@ -47,12 +48,13 @@ install: .venv/base
 	touch $@
 
 # PyTorch may bring a cuDNN of its own into the same folder, so ours goes in again after it.
-.venv/test: .venv/base requirements/test.txt
+.venv/test: .venv/base requirements/test.txt tools/fetch_clients.py
 	$(PIP) -r requirements/test.txt
 	$(if $(wildcard /dev/nvidiactl),$(PIP) timm $(if $(filter 12,$(CUDA)),torch==2.9.1))
 	test $$($(BIN)/pip list 2>/dev/null | grep -c '^nvidia-cudnn-cu') = 1 || $(PIP) --no-deps --force-reinstall $(CUDNN)
 	$(PIP) --no-deps nvidia-cudnn-frontend==1.35.1
 	$(PIP) --no-deps --upgrade --target $(CUDNN_FE_TEST_OLD_PEER) nvidia-cudnn-frontend==1.18.0
+	python tools/fetch_clients.py $(CUDNN_FE_TEST_CLIENTS)
 	touch $@
 
 clean:

@@ -14,6 +14,7 @@ extensions = {
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_plans': ['engines'],
   '_runtime': ['arrays', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing'],
+  'compat': ['_execution', '_handles'],
 }
 
 # Bounds stay checked, since no misuse from Python may crash the interpreter.

@@ -25,6 +25,10 @@ RATIOS = {
     "building in a new process against the peer": ("build in a new process", "peer", "ours", 5),
     "32 builds against the peer": ("32 builds", "peer", "ours", 5),
     "autotuning against the first engine": ("GPU time", "default", "autotuned", None),
+    "compat execute(dict) against the peer": ("drop-in", "peer, dict", "compat, dict", 4),
+    "compat tensor_uids against the peer": ("drop-in", "peer, tensor_uids", "compat, tensor_uids", 4),
+    "compat rotating against the peer": ("drop-in", "peer, tensor_uids, rotating", "compat, tensor_uids, rotating", 3),
+    "FlashInfer's decode against the peer": ("FlashInfer's decode", "peer", "compat", None),
     "import against the peer": ("import", "peer", "ours", 5),
 }
 

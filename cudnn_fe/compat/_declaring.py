@@ -1,0 +1,153 @@
+"""The first layer of `pygraph`: declaring tensors, and passing operations on to the native graph."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cudnn_fe as fe
+from cudnn_fe._runtime.arrays import describe
+from cudnn_fe.compat import _enums as enums
+from cudnn_fe.compat._execution import Executor, Number
+from cudnn_fe.compat._tensor import tensor as Tensor
+from cudnn_fe.compat.datatypes import _BY_NAME, _is_torch_tensor, _library_type
+
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
+NOT_SET = enums.data_type.NOT_SET
+
+
+def is_array(value: object) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+
+
+def renamed(function: Callable[..., Any], name: str, *operands: str) -> Callable[..., Any]:
+    """Give a method, one of several that a factory makes, its name and those of its first arguments."""
+    code = function.__code__
+    function.__code__ = code.replace(co_varnames=("self", *operands, *code.co_varnames[len(operands) + 1 :]))
+    function.__name__, function.__qualname__ = name, f"pygraph.{name}"
+    return function
+
+
+class Declaring(Executor):
+    _core: fe.Graph
+    _builder: Any  # takes the nodes: the core, or the graph that a score modifier is traced on
+    _tensors: dict[fe.Tensor_attributes, Tensor]
+    _operands: dict[int, Tensor]  # by the id of the array that was given as an operand
+    _defaults: dict[Tensor, Any]  # what `execute` binds unless it is given something else
+    _is_final: bool  # the core has been built, and can no longer change
+
+    def _start(self, core: fe.Graph) -> None:
+        self._core = self._builder = core
+        self._tensors, self._operands, self._defaults, self._is_final = {}, {}, {}, False
+
+    def tensor(
+        self,
+        dim: Sequence[int],
+        stride: Sequence[int] | None = None,
+        data_type: Any = NOT_SET,
+        is_virtual: bool = False,
+        is_pass_by_value: bool = False,
+        ragged_offset: Tensor | None = None,
+        reordering_type: enums.tensor_reordering | None = enums.tensor_reordering.NONE,
+        name: str = "",
+        uid: int | None = -1,
+    ) -> Tensor:
+        """Declare a tensor. It is row-major unless `stride` says otherwise."""
+        core = self._core.tensor(
+            dim,
+            stride,
+            _library_type(data_type)._native,
+            name=name,
+            is_virtual=bool(is_virtual),
+            is_pass_by_value=bool(is_pass_by_value),
+            uid=None if uid == -1 else uid,
+            ragged_offset=self._native(ragged_offset),
+            reordering_type=self._native(reordering_type),
+        )
+        return self._spelled(core)
+
+    def tensor_like(self, input: Any, name: str = "", is_virtual: bool = False) -> Tensor:
+        """Declare a tensor like another or like an array. An array in host memory makes one passed by value."""
+        if isinstance(input, Tensor):
+            return self._spelled(self._core.tensor(input._core, name=name).clear_uid())
+        dim, stride, _, element, device = describe(input.detach() if _is_torch_tensor(input) else input)
+        kind = _BY_NAME.get(element, NOT_SET)
+        if kind is enums.data_type.FP4_E2M1:  # the array counts pairs
+            dim = tuple(size * (2 if step == 1 else 1) for size, step in zip(dim, stride, strict=True))
+            stride = tuple(step if step == 1 else step * 2 for step in stride)
+        return self.tensor(dim or (1,), stride or (1,), kind, is_virtual, device is None, name=name)
+
+    def tensor_scalar(self, value: float, scalar_type: enums.scalar_type, name: str = "") -> Tensor:
+        """A number as a tensor. `execute` may bind another value to a RUNTIME_PARAM."""
+        enums.native(scalar_type, enums.scalar_type)
+        if scalar_type is enums.scalar_type.COMPILE_TIME_CONST:
+            return self._spelled(self._core.constant(value, name))
+        result = self._spelled(self._core.tensor_like(value, name))
+        self._defaults[result] = Number(value)
+        return result
+
+    def _spelled(self, core: fe.Tensor_attributes) -> Tensor:
+        if core not in self._tensors:
+            self._enrol(Tensor._around(core))
+        return self._tensors[core]
+
+    def _enrol(self, tensor: Tensor) -> None:
+        self._tensors[tensor._core] = tensor
+        tensor._position = len(self._tensors)
+
+    def _native(self, value: Any) -> Any:
+        if isinstance(value, Tensor):
+            if value._is_free:
+                value._core, value._is_free = self._core.tensor(value._core), False
+                self._enrol(value)
+            return value._core
+        if isinstance(value, enums.Spelling):
+            return value._native
+        if value is None or isinstance(value, (int, float, str)):
+            return value
+        if isinstance(value, (list, tuple)):
+            return tuple(map(self._native, value))
+        return self._operand(value)._core if is_array(value) else value
+
+    def _operand(self, array: Any) -> Tensor:
+        if id(array) not in self._operands:
+            declared = self._operands[id(array)] = self.tensor_like(array)
+            self._defaults[declared] = array
+        return self._operands[id(array)]
+
+    def _add(self, method: str, compute: Any, name: str, /, *inputs: Any, **options: Any) -> Any:
+        """Call a native method. The peer returns several results as a list, and never infers their types."""
+        results = getattr(self._builder, method)(
+            *map(self._native, inputs),
+            name=name,
+            compute_data_type=_library_type(compute)._native,
+            **{keyword: self._native(value) for keyword, value in options.items() if value is not None},
+        )
+        if isinstance(results, tuple):
+            return [result and self._result(result) for result in results]
+        return self._result(results)
+
+    def _result(self, core: fe.Tensor_attributes) -> Tensor:
+        if self._builder is not self._core:
+            return Tensor._around(core)
+        result = self._spelled(core)
+        result._takes_graph_type = True
+        return result
+
+    def _settle(self) -> None:
+        """Infer all that is unset, as the peer would."""
+        if self._is_final:
+            return
+        real, virtual = self._core.get_io_data_type(), self._core.get_intermediate_data_type()
+        for core, result in self._tensors.items():
+            if result._takes_graph_type and core._declared()[0] is not (kind := virtual if core.is_virtual else real):
+                core.set_data_type(kind)
+        self._core._resolve()
+        for core, result in self._tensors.items():
+            if (
+                result._layout is not None
+                and core.get_ragged_offset() is None
+                and core.stride != (stride := result._layout(core.dim))
+            ):
+                core.set_stride(stride)

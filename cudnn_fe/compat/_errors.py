@@ -1,0 +1,81 @@
+"""The peer's exception types. Where its releases raise different ones for one fault, ours is each of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import cudnn_fe as fe
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+cudnnGraphNotSupportedError = fe.NotSupportedError
+
+
+class UsageError(fe.InvalidGraphError, RuntimeError):
+    """Arguments that conflict, a bad index, uid or handle, or a step out of order."""
+
+
+class RefusedError(fe.NotSupportedError, RuntimeError):
+    """cuDNN refused a descriptor."""
+
+
+class AttentionError(UsageError, fe.NotSupportedError):
+    """Programs probe attention with any shapes, and expect "not supported" for those that do not fit together."""
+
+
+class AbsentError(fe.NotSupportedError, AttributeError):
+    """A name of the peer that is not here. `hasattr` says no, and using it says why."""
+
+
+_OWN_KERNELS = (
+    "gdn",
+    "gdp",
+    "kda",
+    "mamba2",
+    "NSA",
+    "Gemm",
+    "gemm_",
+    "GroupedGemm",
+    "grouped_gemm",
+    "frost",
+    "engines",
+)
+_NOT_LOWERED = {
+    "sdpa_mxfp8": "9.21",
+    "moe_grouped_matmul_bwd": "9.22",
+    "causal_conv1d": "9.22",
+    "custom_reduction": "9.29",
+}
+
+
+def absent(owner: str, name: str) -> AttributeError:
+    if name.startswith(_OWN_KERNELS):
+        return AbsentError(f"{name} is one of nvidia-cudnn-frontend's own kernels; cudnn_fe runs only cuDNN's engines")
+    for stem, version in _NOT_LOWERED.items():
+        if name.startswith(stem):
+            return AbsentError(f"{name} needs cuDNN {version}, and cudnn_fe does not offer it")
+    return AttributeError(f"{owner} has no attribute {name!r}")
+
+
+def recast(error: fe.Error, kind: type[fe.Error]) -> fe.Error:
+    result = kind(*error.args)
+    result.status = error.status
+    return result.with_traceback(error.__traceback__)
+
+
+def translated(method: Callable[P, R]) -> Callable[P, R]:
+    """Let a method of the lifecycle raise the peer's types."""
+
+    @functools.wraps(method)
+    def call(*arguments: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return method(*arguments, **keywords)
+        except fe.InvalidGraphError as error:
+            if type(error) is not fe.InvalidGraphError:
+                raise
+            raise recast(error, AttentionError if str(error).startswith("sdpa") else UsageError) from None
+
+    return call

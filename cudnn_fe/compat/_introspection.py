@@ -1,0 +1,95 @@
+"""Looking into a `pygraph`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import TYPE_CHECKING, Any
+
+from cudnn_fe._graph.attributes import Input, Option, Output
+from cudnn_fe._graph.registry import OPERATIONS
+from cudnn_fe.compat import _enums as enums
+from cudnn_fe.compat._declaring import Declaring
+from cudnn_fe.compat._errors import UsageError
+from cudnn_fe.compat._tensor import tensor as Tensor
+
+if TYPE_CHECKING:
+    NodeType = Any
+else:
+    NodeType = Enum("NodeType", [*sorted(tag.replace("BACKWARD", "BWD") for tag in OPERATIONS), "SDPA_FP8"])
+
+
+@dataclass(frozen=True)
+class Node:
+    """Ports and options go by their native names."""
+
+    name: str
+    node_type: NodeType
+    inputs: dict[str, Any]
+    outputs: dict[str, Any]
+    params: dict[str, Any]
+
+
+class Introspection(Declaring):
+    @property
+    def nodes(self) -> list[Node]:
+        return [self._node(node) for node in self._core._nodes]
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """Every tensor by its name, or by "tensor_" and its position if it has none."""
+        return {core.name or f"tensor_{index}": self._spelled(core) for index, core in enumerate(self._core.tensors)}
+
+    def get_node(self, name: str) -> Node | None:
+        return next((node for node in self.nodes if node.name == name), None)
+
+    def find_tensor(self, name_or_uid: str | int) -> Tensor | None:
+        if isinstance(name_or_uid, str):
+            return self.tensors.get(name_or_uid)
+        return next((self._spelled(x) for x in self._core.tensors if x.has_uid() and x.get_uid() == name_or_uid), None)
+
+    def get_inputs(self) -> list[Tensor]:
+        written = self._core._written()
+        return [self._spelled(core) for core in self._core._declared if core not in written]
+
+    def get_outputs(self) -> list[Tensor]:
+        return [x for node in self.nodes for x in node.outputs.values() if not x.is_virtual]
+
+    def query_tensor_attributes_of_uid(self, uid: int) -> Tensor:
+        """A copy of the tensor, which belongs to no graph."""
+        found = self.find_tensor(int(uid))
+        if found is None:
+            raise UsageError(f"no tensor of the graph has the uid {uid}")
+        return Tensor._around(type(self._core)().tensor(found._core))
+
+    def inspect(self) -> dict[str, Any]:
+        """The graph as plain data."""
+        labels = {x: label for label, x in self.tensors.items()}
+
+        def named(ports: dict[str, Any]) -> dict[str, Any]:
+            return {port: [*map(labels.get, x)] if isinstance(x, list) else labels[x] for port, x in ports.items()}
+
+        def node(x: Node) -> dict[str, Any]:
+            ports = {"inputs": named(x.inputs), "outputs": named(x.outputs)}
+            return {"name": x.name, "type": x.node_type.name, **ports, "params": x.params}
+
+        def tensor(x: Tensor) -> dict[str, Any]:
+            state = {"is_virtual": x.is_virtual, "uid": x._core.get_uid()}
+            return {"dim": x.dim, "stride": x.stride, "dtype": str(x.data_type), **state}
+
+        types = {"io_data_type": self._core.get_io_data_type(), "compute_data_type": self._core.get_compute_data_type()}
+        return {
+            "context": {name: str(enums.spelled(kind)) for name, kind in types.items()},
+            "nodes": [node(x) for x in self.nodes],
+            "tensors": {label: tensor(x) for x, label in labels.items()},
+        }
+
+    def _node(self, node: Any) -> Node:
+        given = node.declared._given()
+        inputs, outputs = (
+            {f.name: [*map(self._spelled, x)] if f.many else self._spelled(x) for f, x in given if isinstance(f, side)}
+            for side in (Input, Output)
+        )
+        params = {f.keyword: x for f, x in given if isinstance(f, Option) and f.name != "name"}
+        tag = "SDPA_FP8" if "Scale_O" in inputs else node.operation.tag.replace("BACKWARD", "BWD")
+        return Node(node.name, getattr(NodeType, tag), inputs, outputs, params)

@@ -1,0 +1,320 @@
+"""The peer's `pygraph`: its settings and its lifecycle, over a native graph's staged methods."""
+
+from __future__ import annotations
+
+import json
+from hashlib import blake2b
+from typing import TYPE_CHECKING, Any
+
+import cudnn_fe as fe
+from cudnn_fe._backend.library import cudnn_version
+from cudnn_fe._graph.lowering import Target
+from cudnn_fe.compat import _enums as enums
+from cudnn_fe.compat import _handles, _resources
+from cudnn_fe.compat._attention import Attention
+from cudnn_fe.compat._declaring import NOT_SET
+from cudnn_fe.compat._demands import binder
+from cudnn_fe.compat._errors import RefusedError, UsageError, absent, recast, translated
+from cudnn_fe.compat._execution import Number
+from cudnn_fe.compat._introspection import Introspection
+from cudnn_fe.compat._operations import Operations
+from cudnn_fe.compat._pointwise import Pointwise
+from cudnn_fe.compat.datatypes import _library_type
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping, Sequence
+
+    from typing_extensions import Self
+
+    from cudnn_fe.compat._execution import Binder
+    from cudnn_fe.compat._tensor import tensor as Tensor
+
+    Lists = Sequence[Sequence[int]] | None
+
+
+def _members(values: Iterable[Any], kind: type[enums.Spelling]) -> list[Any]:
+    return [enums.native(value, kind) for value in values]
+
+
+class pygraph(Pointwise, Operations, Attention, Introspection):
+    """Tensors and operations that cuDNN runs as one fusion."""
+
+    _is_lowered = _has_plans = _owes_plans = False
+    _loaded: fe.Plan | None = None
+    _profile: fe.DeviceProfile | None = None
+
+    def __init__(
+        self,
+        name: str = "test_graph",
+        io_data_type: Any = NOT_SET,
+        intermediate_data_type: Any = NOT_SET,
+        compute_data_type: Any = NOT_SET,
+        handle: int | None = None,
+        sm_count: int | None = None,
+        sm_version: int | None = None,
+        kernel_cache: _resources.kernel_cache | None = None,
+        device_property: _resources.device_properties | None = None,
+        is_dynamic_shape_enabled: bool = False,
+        is_override_shape_enabled: bool = False,
+        cuda_graph_retention: enums.cuda_graph_retention | None = None,
+        *,
+        is_cuda_graph_replay_expected: bool = False,
+    ) -> None:
+        """`sm_version` and the two settings for CUDA graphs change nothing: the device tells its own version, and a
+        CUDA graph always keeps its plan alive."""
+        self._handle = None if handle is None else _handles.find(handle)
+        if device_property is not None:
+            self._profile = device_property._profile
+        self._filters: list[tuple[str, Any]] = []
+        self._is_dynamic = bool(is_dynamic_shape_enabled) or kernel_cache is not None
+        options: dict[str, Any] = {"sm_count": sm_count if sm_count is not None and sm_count > 0 else None}
+        self._takes_shapes = self._is_dynamic or bool(is_override_shape_enabled)
+        if self._takes_shapes:
+            options |= {"dynamic_shapes": True, "kernel_cache": kernel_cache and kernel_cache._cache}
+        types = (_library_type(kind)._native for kind in (io_data_type, intermediate_data_type, compute_data_type))
+        self._start(fe.Graph(name, *types, device=self._device(), **options))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            raise absent("pygraph", name)
+
+    def __repr__(self) -> str:
+        return self._core.to_json()
+
+    @translated
+    def key(self) -> int:
+        """A hash of the graph, with its uids, names and GPU; without dims and strides if shapes are dynamic."""
+        self._settle()
+        if self._is_dynamic:
+            described = self._core._to_dict()
+            for tensor in described["tensors"]:
+                tensor.pop("dim", None), tensor.pop("stride", None)
+            text = json.dumps(described).encode()
+        else:
+            text = self._core.key() + repr([(x.name, x.get_uid()) for x in self._core._used]).encode()
+        return int.from_bytes(blake2b(text + repr(self._device()).encode(), digest_size=8).digest(), "little")
+
+    @translated
+    def validate(self) -> None:
+        """Check the graph, infer what is unset, and apply attention's rules of support, as programs expect here."""
+        self._settle()
+        self._core.validate()
+        for node in self._core._nodes:
+            if node.operation.tag.startswith("SDPA") and not self._is_lowered:
+                node.check_support(Target(self._core._where().sm, cudnn_version(), self._takes_shapes))
+
+    @translated
+    def build_operation_graph(self) -> None:
+        self._settle()
+        try:
+            self._core.build_operation_graph()
+        except fe.NotSupportedError as error:
+            raise recast(error, RefusedError) from None
+        self._is_lowered = self._is_final = True
+        while self._filters:
+            self._filter(*self._filters.pop(0))
+
+    @translated
+    def create_execution_plans(self, heuristics: Iterable[enums.heur_mode] | None = None) -> None:
+        wanted = (enums.heur_mode.A, enums.heur_mode.FALLBACK) if heuristics is None else heuristics
+        modes = _members(wanted, enums.heur_mode)
+        if modes and not any(modes):
+            raise fe.NotSupportedError("OPENSOURCE asks for nvidia-cudnn-frontend's own kernels; add heur_mode.A")
+        self.build_operation_graph()
+        self._core.create_execution_plans(filter(None, modes))
+        self._has_plans, self._owes_plans = True, False
+
+    @translated
+    def create_execution_plan(self, engine_id: int, knobs: Mapping[enums.knob_type, int] | None = None) -> Self:
+        choices = {enums.native(kind, enums.knob_type): value for kind, value in (knobs or {}).items()}
+        self.build_operation_graph()
+        try:
+            self._core.create_execution_plan(engine_id, choices)
+        except fe.NotSupportedError as error:
+            raise recast(error, RefusedError) from None
+        self._has_plans, self._owes_plans = True, False
+        return self
+
+    @translated
+    def check_support(self) -> None:
+        if self._owes_plans:
+            self.create_execution_plans()
+        if self._loaded is None:
+            self._core.check_support()
+
+    @translated
+    def build_plans(self, policy: enums.build_plan_policy = enums.build_plan_policy.HEURISTICS_CHOICE) -> None:
+        if self._owes_plans:
+            self.create_execution_plans()
+        self._core.build_plans(enums.native(policy, enums.build_plan_policy))
+        self._forget_plans()
+
+    @translated
+    def build_plan_at_index(self, index: int) -> Self:
+        self._core.build_plan_at_index(index)
+        self._forget_plans()
+        return self
+
+    select_plan = build_plan_at_index
+
+    def build(self, heuristics: Iterable[enums.heur_mode] | None = None) -> None:
+        """All five steps. Without heuristics, the last three wait until a plan is needed, or you take them."""
+        self.validate()
+        self.build_operation_graph()
+        self._owes_plans = not self._has_plans
+        if heuristics is not None:
+            self.create_execution_plans(heuristics)
+            self.build_plans()
+
+    def compile(
+        self, inputs: Iterable[Tensor] | None = None, outputs: Iterable[Tensor] | None = None, **options: Any
+    ) -> fe.Plan:
+        """The native `Graph.compile`, whose plan has the fast calls. Options may use the peer's enums."""
+        listed = [None if side is None else self._native(list(side)) for side in (inputs, outputs)]
+        for output in listed[1] or ():
+            if output.is_virtual:
+                output.set_output(True)
+        self._settle()
+        if isinstance(options.get("knobs"), dict):
+            options["knobs"] = {self._native(kind): value for kind, value in options["knobs"].items()}
+        plan = self._core.compile(*listed, **{name: self._native(value) for name, value in options.items()})
+        self._is_final = True
+        return plan
+
+    def get_execution_plan_count(self) -> int:
+        return self._core.get_execution_plan_count() if self._loaded is None else 1
+
+    @translated
+    def get_engine_count(self) -> int:
+        return self._core.get_engine_count()
+
+    @translated
+    def get_knobs_for_engine(self, engine_id: int) -> list[_resources.knob]:
+        knobs = self._core.get_knobs_for_engine(engine_id)
+        return [_resources.knob(enums.spelled(x.type), x.max_value, x.min_value, x.stride) for x in knobs]
+
+    @translated
+    def get_plan_name_at_index(self, index: int) -> str:
+        return self._core.get_plan_name_at_index(index) if self._loaded is None else self._plan(index).name
+
+    @translated
+    def get_engine_and_knobs_at_index(self, index: int) -> tuple[int, dict[enums.knob_type, int]]:
+        if self._loaded is None:
+            engine, knobs = self._core.get_engine_and_knobs_at_index(index)
+        else:
+            engine, knobs = self._plan(index).engine, self._plan(index).knobs
+        return engine, {enums.spelled(kind): value for kind, value in knobs.items()}
+
+    def get_workspace_size(
+        self,
+        handle: int | None = None,
+        override_uids: Sequence[int] | None = None,
+        override_shapes: Lists = None,
+        override_strides: Lists = None,
+    ) -> int:
+        return self._plan(None, handle, override_uids, override_shapes, override_strides).workspace_size
+
+    def get_workspace_size_plan_at_index(
+        self,
+        index: int,
+        handle: int | None = None,
+        override_uids: Sequence[int] | None = None,
+        override_shapes: Lists = None,
+        override_strides: Lists = None,
+    ) -> int:
+        return self._plan(index, handle, override_uids, override_shapes, override_strides).workspace_size
+
+    def get_behavior_notes(self) -> list[enums.behavior_note]:
+        return [enums.spelled(note) for note in fe.BehaviorNote if note in self._plan(None).notes]
+
+    @translated
+    def get_behavior_notes_for_plan_at_index(self, index: int) -> list[enums.behavior_note]:
+        if self._loaded is not None and self._plan(index):
+            return self.get_behavior_notes()
+        return [enums.spelled(note) for note in self._core.get_behavior_notes_for_plan_at_index(index)]
+
+    def select_numeric_notes(self, notes: Iterable[enums.numerical_note]) -> Self:
+        return self._filter("select_numeric_notes", _members(notes, enums.numerical_note))
+
+    def deselect_numeric_notes(self, notes: Iterable[enums.numerical_note]) -> Self:
+        return self._filter("deselect_numeric_notes", _members(notes, enums.numerical_note))
+
+    def select_behavior_notes(self, notes: Iterable[enums.behavior_note]) -> Self:
+        return self._filter("select_behavior_notes", _members(notes, enums.behavior_note))
+
+    def deselect_behavior_notes(self, notes: Iterable[enums.behavior_note]) -> Self:
+        return self._filter("deselect_behavior_notes", _members(notes, enums.behavior_note))
+
+    def deselect_engines(self, engine_names: Iterable[str]) -> Self:
+        return self._filter("deselect_engines", engine_names)
+
+    def deselect_workspace_greater_than(self, workspace_limit: int) -> Self:
+        return self._filter("deselect_workspace_greater_than", workspace_limit)
+
+    def serialize(self, *, as_bytes: bool = False) -> list[int] | bytes:
+        """The chosen plan in our own format, after a line with the values of its `tensor_scalar`s."""
+        numbers = {x.get_uid(): value.value for x, value in self._defaults.items() if isinstance(value, Number)}
+        data = json.dumps(numbers).encode() + b"\n" + self._plan(None).to_bytes()
+        return data if as_bytes else list(data)
+
+    def deserialize(self, handle_: Any = None, pyobj: Any = None) -> None:
+        """Become the graph of some JSON, unbuilt, or the plan that `serialize` gave. The handle may be left out."""
+        if pyobj is None:
+            handle_, pyobj = None, handle_
+        if handle_ is not None:
+            self._handle, self._profile = _handles.find(handle_), None
+        if isinstance(pyobj, str):
+            self._start(fe.Graph.from_json(pyobj, device=self._device()))
+            self._loaded, self._has_plans = None, False
+        else:
+            self._load(pyobj)
+        self._is_lowered = self._owes_plans = False
+        self._forget_plans()
+
+    def _load(self, data: Any) -> None:
+        if isinstance(data, int):
+            raise TypeError("deserialize takes JSON or a sequence of bytes, not an int")
+        line, _, stored = bytes(data).partition(b"\n")
+        plan = fe.Plan.from_bytes(stored, device=self._device())
+        try:
+            numbers = {plan.graph.get_tensor(uid=int(uid)): Number(value) for uid, value in json.loads(line).items()}
+        except (ValueError, AttributeError) as error:
+            raise fe.FileFormatError(f"the values before the plan are damaged: {error}") from None
+        self._start(plan.graph)
+        self._defaults = {self._spelled(core): number for core, number in numbers.items()}
+        self._loaded, self._has_plans, self._is_final = plan, True, True
+
+    def _device(self) -> fe.DeviceProfile | int | None:
+        return self._profile or (None if self._handle is None else self._handle.device)
+
+    def _filter(self, method: str, argument: Any) -> Self:
+        """The peer takes a filter at any time; the native graph once it is lowered."""
+        if self._is_lowered:
+            getattr(self._core, method)(argument)
+        else:
+            self._filters.append((method, argument))
+        return self
+
+    @translated
+    def _binder_for(self, index: int | None, device: int | None, overrides: tuple[Any, Any, Any] | None) -> Binder:
+        if self._owes_plans:
+            self.build_plans()
+        plan = self._loaded
+        if plan is None:
+            plan = self._core._chosen_plan() if index is None else self._core._plan_at(index)
+        elif index:
+            raise UsageError(f"there is no plan {index}: a graph that was deserialized has one")
+        if device is not None and plan.path is None:  # it was built for device properties
+            plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
+        if overrides is not None and any(overrides):
+            plan = _with_shapes(plan, *overrides)
+        return binder(plan, self._core, self._tensors, self._defaults)
+
+
+def _with_shapes(plan: fe.Plan, uids: Sequence[int], dims: Sequence[Any], strides: Sequence[Any]) -> fe.Plan:
+    if not len(uids) == len(dims) == len(strides):
+        raise UsageError(f"there are {len(uids)} override_uids, {len(dims)} shapes and {len(strides)} strides")
+    by_uid = {tensor.get_uid(): tensor for tensor in plan.inputs + plan.outputs}
+    shapes = zip(uids, dims, strides, strict=True)
+    return plan.with_shapes({by_uid[uid]: (dim, stride) for uid, dim, stride in shapes if uid in by_uid})

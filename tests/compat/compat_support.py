@@ -1,0 +1,97 @@
+"""Lets one test body run against us and against the peer."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from support import profile
+
+import cudnn_fe.compat as ours
+
+LIBRARIES = ["ours", "peer"]
+
+
+def library(name):
+    if name == "ours":
+        return ours
+    import cudnn
+
+    assert cudnn is not ours
+    return cudnn
+
+
+@functools.cache
+def handle_of(cudnn):
+    return cudnn.create_handle()
+
+
+def new_graph(cudnn, on_gpu=False, io="HALF", **options):
+    """Without a GPU the peer's newest `pygraph` cannot list plans, but the compiled class behind it can."""
+    types = cudnn.data_type
+    options |= {"io_data_type": getattr(types, io), "intermediate_data_type": types.FLOAT}
+    if on_gpu:
+        return cudnn.pygraph(compute_data_type=types.FLOAT, handle=handle_of(cudnn), **options)
+    kind = getattr(cudnn._compiled_module, "backend_graph", cudnn.pygraph)
+    properties = cudnn.create_device_properties(profile().to_json())
+    return kind(compute_data_type=types.FLOAT, device_property=properties, sm_version=90, **options)
+
+
+def modes(cudnn):
+    return [cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK]
+
+
+def product(cudnn, on_gpu=False, m=16, build=True, **options):
+    """relu(A @ B + bias), with the uids 1 to 4."""
+    g = new_graph(cudnn, on_gpu, **options)
+    a = g.tensor(dim=[1, m, 64], stride=[m * 64, 64, 1], name="a", uid=1)
+    b = g.tensor(dim=[1, 64, 32], stride=[2048, 1, 64], name="b", uid=2)
+    bias = g.tensor(dim=[1, 1, 32], stride=[32, 32, 1], name="bias", uid=3)
+    y = g.relu(g.bias(g.matmul(a, b), bias)).set_output(True).set_uid(4).set_name("y")
+    if build:
+        g.build(modes(cudnn))
+    return g, (a, b, bias, y)
+
+
+def random(*shape, dtype=torch.half):
+    return torch.randn(shape, device="cuda").to(dtype)
+
+
+def product_arrays(m=16):
+    return [random(1, m, 64), random(1, 32, 64).mT, random(1, 1, 32), random(1, m, 32).fill_(torch.nan)]
+
+
+def assert_product(a, b, bias, y):
+    assert_close(y, (a.float() @ b.float() + bias).relu())
+
+
+def assert_close(actual, expected, tolerance=4e-3):
+    actual, expected = actual.double(), expected.double()
+    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * expected.abs().max().item())
+
+
+def workspace_for(g):
+    return torch.empty(max(g.get_workspace_size(), 1), dtype=torch.uint8, device="cuda")
+
+
+def fetched(variable, name=""):
+    """A folder that `make test` fills. A user's run skips without it, and CI has to have it."""
+    folder = os.path.join(os.environ.get(variable) or "/nonexistent", name)
+    if not os.path.isdir(folder):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{variable} has no {name or 'folder'}; see make test")
+    return folder
+
+
+def start_python(folder, *arguments, path=(), **environment):
+    """From another folder, since the sources would shadow the installed package."""
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, os.environ.get("PYTHONPATH")]))
+    command, pipe = [sys.executable, *map(str, arguments)], subprocess.PIPE
+    return subprocess.Popen(command, cwd=folder, env=os.environ | environment, stdout=pipe, stderr=pipe, text=True)
+
+
+def output_of(process):
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors[-4000:]
+    return output
