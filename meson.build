@@ -9,7 +9,7 @@ py = import('python').find_installation(pure: false)
 
 extensions = {
   '_backend': ['descriptor', 'device', 'enums', 'library'],
-  '_graph': ['attributes', 'builder', 'key', 'lowering', 'node', 'registry', 'tensor'],
+  '_graph': ['attributes', 'builder', 'key', 'layout', 'lowering', 'node', 'registry', 'tensor'],
   '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_plans': ['engines'],

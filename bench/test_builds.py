@@ -15,7 +15,8 @@ WORKLOADS, WAYS = all_workloads(), ["peer", "ours"]
 
 @pytest.fixture(scope="module")
 def processes(tmp_path_factory):
-    """For each library a process with no caches, and one that shares a first's. The driver has a cache too."""
+    """For each library: a process whose caches start empty, one that inherits them, and one in which the driver's
+    cache of compiled kernels is off."""
     folder, started = tmp_path_factory.mktemp("caches"), {}
     for way in WAYS:
         shared = {
@@ -23,8 +24,9 @@ def processes(tmp_path_factory):
             "CUDNN_FE_CACHE_DIR": str(folder / way),
             "CUDA_CACHE_PATH": str(folder / f"{way}-driver"),
         }
-        for role in ("first", "second"):
+        for role in ("first", "second", "cold"):
             command, pipe = [sys.executable, fresh.__file__, way], subprocess.PIPE
+            shared["CUDA_CACHE_DISABLE"] = str(int(role == "cold"))
             started[way, role] = subprocess.Popen(command, env=os.environ | shared, stdin=pipe, stdout=pipe, text=True)
     for process in started.values():
         assert "loaded" in process.stdout.readline()
@@ -60,7 +62,7 @@ def test_build_in_a_new_process(measure, benchmark, processes, name, way):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_many_builds(measure, benchmark, processes, way):
-    assert timed_build(measure, benchmark, "32 builds", processes[way, "first"], "many", way) == 32 * (way == "ours")
+    assert timed_build(measure, benchmark, "32 builds", processes[way, "cold"], "many", way) == 32 * (way == "ours")
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -5,10 +5,17 @@ import sys
 
 import pytest
 
+WAYS = {
+    "nothing": "pass",
+    "peer": "import cudnn",
+    "ours": "import cudnn_fe",
+    "ours, and all that a first Graph loads": "import cudnn_fe; cudnn_fe.Graph()",
+}
 
-@pytest.mark.parametrize(("way", "code"), [("nothing", "pass"), ("peer", "import cudnn"), ("ours", "import cudnn_fe")])
-def test_import(measure, turn, tmp_path, way, code):
+
+@pytest.mark.parametrize("way", WAYS)
+def test_import(measure, turn, tmp_path, way):
     def run(_):
-        subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+        subprocess.run([sys.executable, "-c", WAYS[way]], check=True, cwd=tmp_path)
 
     measure("import", "import", way, run, calls=1, rounds=7)

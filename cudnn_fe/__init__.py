@@ -1,77 +1,30 @@
 """The cuDNN frontend graph API, at a fraction of the usual cost per call."""
 
-from cudnn_fe import _ops
-from cudnn_fe._api import Graph, compile_all
-from cudnn_fe._backend.enums import (
-    BehaviorNote,
-    DataType,
-    HeurMode,
-    KnobType,
-    NumericalNote,
-    TensorReordering,
-)
-from cudnn_fe._backend.errors import (
-    BackendError,
-    BindingError,
-    CacheMissError,
-    Error,
-    FileFormatError,
-    InvalidGraphError,
-    NotSupportedError,
-)
-from cudnn_fe._backend.profile import DeviceProfile
-from cudnn_fe._graph.tensor import Tensor_attributes
-from cudnn_fe._ops import *  # noqa: F403
-from cudnn_fe._ops import attention as _attention
-from cudnn_fe._ops.attention import *  # noqa: F403
-from cudnn_fe._plan import Plan
-from cudnn_fe._plans.cache import cache
-from cudnn_fe._plans.engines import KernelCache
-from cudnn_fe._runtime.launcher import BoundCall
-from cudnn_fe._staged import BuildPlanPolicy
-from cudnn_fe._varying import jit
-
 __version__ = "0.1.0"
-
-__all__ = [
-    "BackendError",
-    "BehaviorNote",
-    "BindingError",
-    "BoundCall",
-    "BuildPlanPolicy",
-    "CacheMissError",
-    "DataType",
-    "DeviceProfile",
-    "Error",
-    "FileFormatError",
-    "Graph",
-    "HeurMode",
-    "InvalidGraphError",
-    "KernelCache",
-    "KnobType",
-    "NotSupportedError",
-    "NumericalNote",
-    "Plan",
-    "TensorReordering",
-    "Tensor_attributes",
-    "cache",
-    "compile_all",
-    "jit",
-]
-__all__ += _ops.__all__
-__all__ += _attention.__all__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from cudnn_fe import compat as compat
     from cudnn_fe import reference as reference
+    from cudnn_fe._public import *  # noqa: F403
+    from cudnn_fe._public import __all__ as __all__
 else:
 
     def __getattr__(name: str) -> object:
-        if name == "reference":  # on first use, since it needs NumPy
-            from importlib import import_module
+        """Nothing is loaded before its first use, so a server that imports us and picks another backend pays nothing."""
+        from importlib import import_module
 
-            return import_module("cudnn_fe.reference")
-        raise AttributeError(f"module 'cudnn_fe' has no attribute {name!r}")
+        if name in ("compat", "reference"):
+            return import_module(f"cudnn_fe.{name}")
+        if name == "__all__" or not name.startswith("_"):
+            public = import_module("cudnn_fe._public")
+            globals().update({name: getattr(public, name) for name in (*public.__all__, "__all__")})
+        if name not in globals():
+            raise AttributeError(f"module 'cudnn_fe' has no attribute {name!r}")
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__getattr__("__all__"), *globals(), "compat", "reference"})
 
 
 del TYPE_CHECKING

@@ -11,6 +11,7 @@ from cudnn_fe._graph import display, document
 from cudnn_fe._graph.key import logical_structure, structure
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._ops import attention  # noqa: F401  (it and its package register the graph's methods)
 from cudnn_fe._plans.engines import KernelCache
 from cudnn_fe._plans.filters import natural
 from cudnn_fe._plans.job import Job

@@ -6,6 +6,7 @@ from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._backend.settings import switch
 from cudnn_fe._runtime.launcher import Launcher
+from cudnn_fe._runtime.libraries import is_capturing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from cudnn_fe._plans.build import Build, Choice
     from cudnn_fe._plans.filters import Note
     from cudnn_fe._plans.job import Job
+
+_LONGEST_BACKLOG = 32
 
 
 class Plan(Launcher):
@@ -87,7 +90,8 @@ class Plan(Launcher):
     def with_shapes(self, shapes: Mapping[Tensor_attributes, tuple[Sequence[int], Sequence[int] | None]]) -> Plan:
         """A plan that runs the same kernels on other (dims, strides), for a graph made with `dynamic_shapes`.
 
-        Nothing is built. What is not given is inferred again, and strides of None are packed in the tensor's order.
+        Nothing is compiled unless those kernels cannot serve. What is not given is inferred again, and strides of
+        None are packed in the tensor's order.
         """
         from cudnn_fe._varying import with_shapes
 
@@ -143,6 +147,9 @@ def make_plan(
     plan._replays = switch("CUDNN_FE_REPLAY", True) if replay is None else bool(replay)
     order = [positions[tensor] for tensor in roles]
     plan._attach(build.template, job.slots(labels), order, len(inputs), constants, plan._replays)
+    # Calls free what has been dropped, but a program may go on building without making any.
+    if job.device is not None and job.device.backlog() > _LONGEST_BACKLOG and not is_capturing():
+        job.device.collect()
     # The proof loads the kernels, which the first call should not have to wait for.
     if job.device is not None and build.template.verdict() != "replay":
         debug("%s takes the %s path: %s", plan.name, build.template.verdict(), build.template.reason)

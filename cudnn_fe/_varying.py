@@ -5,15 +5,14 @@ from __future__ import annotations
 from functools import partial, update_wrapper
 
 from cudnn_fe._api import Graph
-from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._graph.layout import order_of
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plan import Plan, make_plan
-from cudnn_fe._plans import overrides
 from cudnn_fe._plans.filters import list_of
 from cudnn_fe._plans.job import Request
+from cudnn_fe._plans.overrides import reshaped
 from cudnn_fe._plans.planner import build_fusion
 from cudnn_fe._runtime.dispatch import Dispatcher
 
@@ -32,7 +31,9 @@ def with_shapes(plan: Plan, shapes: Mapping[Tensor_attributes, tuple[Sequence[in
     if not hasattr(shapes, "items") or not all(isinstance(x, (tuple, list)) and len(x) == 2 for x in shapes.values()):
         raise ArgumentTypeError(f"shapes must map tensors to (dims, strides), not be {shapes!r:.60}")
     original, job = plan.graph, plan._job
-    g = Graph._from_dict(original._to_dict(), job.where if job.device is None else job.device.index)
+    if not job.dynamic_shapes:
+        raise NotSupportedError("this plan cannot take other shapes: its graph was not made with dynamic_shapes=True")
+    g = Graph._from_dict(original._to_dict(), job.placement)
     twins, written = dict(zip(original.tensors, g.tensors, strict=True)), original._written()
     for tensor, twin in twins.items():
         twin._array = tensor._array
@@ -47,7 +48,7 @@ def with_shapes(plan: Plan, shapes: Mapping[Tensor_attributes, tuple[Sequence[in
         twins[tensor].set_stride(order_of(dim, tensor.dim, tensor.stride) if stride is None else stride)
     g.validate()
     wanted = g._job()
-    build = overrides.reshaped(plan._build, job, wanted)
+    build = reshaped(plan._build, job, wanted) or build_fusion(wanted, Request())
     g._freeze()
     return make_plan(wanted, build, [twins[x] for x in plan.inputs], [twins[x] for x in plan.outputs], plan._replays)
 
@@ -101,16 +102,14 @@ class Function(Dispatcher):
     def _shared_plan(self, arguments: tuple[Any, ...]) -> Plan:
         g, inputs, outputs = self._trace(arguments, dynamic_shapes=True)
         wanted = g._job()
-        if problem := overrides.obstacle(wanted):
-            raise NotSupportedError(problem)
         try:
             bucket = self._trace(arguments, dynamic_shapes=True, in_bucket=True)[0]._job()
         except InvalidGraphError as error:
             raise NotSupportedError(f"the function does not hold for the bucket's sizes: {error}") from None
-        asked, filters = self._request, self._request.filters.requiring(BehaviorNote.RUNTIME_COMPILATION)
-        build = build_fusion(bucket, Request(asked.modes, filters, asked.engine, asked.knobs, asked.autotune))
-        if bucket.key != wanted.key:
-            build = overrides.reshaped(build, bucket, wanted)
+        shared = build_fusion(bucket, self._request)
+        build = shared if bucket.key == wanted.key else reshaped(shared, bucket, wanted)
+        if build is None:
+            raise NotSupportedError("they need another kernel than their bucket's")
         inputs, outputs = g._call_order(wanted, inputs, outputs)
         g._freeze()
         return make_plan(wanted, build, inputs, outputs, self._options.get("replay"))

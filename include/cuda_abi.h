@@ -73,8 +73,6 @@ enum {
     F(int, cuCtxPopCurrent_v2, (void **)) \
     F(int, cuMemAlloc_v2, (uint64_t *, size_t)) \
     F(int, cuMemFree_v2, (uint64_t)) \
-    F(int, cuMemAllocAsync, (uint64_t *, size_t, void *)) \
-    F(int, cuMemFreeAsync, (uint64_t, void *)) \
     F(int, cuMemcpyHtoDAsync_v2, (uint64_t, const void *, size_t, void *)) \
     F(int, cuMemcpyDtoHAsync_v2, (void *, uint64_t, size_t, void *)) \
     F(int, cuMemsetD8Async, (uint64_t, unsigned char, size_t, void *)) \

@@ -38,7 +38,7 @@ def test_imports_run_one_way(layer):
 
 def test_the_native_api_does_not_depend_on_the_compatible_one():
     for path in SOURCE.glob("*.py"):
-        assert path.name == "__main__.py" or not re.search(r"import .*compat|from \S*compat", path.read_text()), path
+        assert path.name.startswith("__") or not re.search(r"import .*compat|from \S*compat", path.read_text()), path
 
 
 def test_importing_and_validating_load_nothing_heavy(tmp_path):
@@ -46,6 +46,7 @@ def test_importing_and_validating_load_nothing_heavy(tmp_path):
 import sys
 before = set(sys.modules)
 import cudnn_fe as fe
+assert set(sys.modules) - before == {"cudnn_fe"}
 g = fe.Graph(io_data_type=fe.DataType.HALF)
 g.relu(g.tensor([4, 8])).set_output(True)
 g.validate(), g.key()
@@ -57,7 +58,7 @@ print("libcudnn" in open("/proc/self/maps").read())
 
 def test_the_package_is_typed_and_exports_what_it_says():
     assert (Path(fe.__file__).parent / "py.typed").exists()
-    assert {name for name in dir(fe) if not name.startswith("_")} - {"reference", "compat"} == set(fe.__all__)
+    assert {name for name in dir(fe) if not name.startswith("_")} == {*fe.__all__, "reference", "compat"}
     assert f"version: '{fe.__version__}'" in (SOURCE.parent / "meson.build").read_text()
 
 

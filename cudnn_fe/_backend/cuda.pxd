@@ -49,8 +49,6 @@ cdef extern from "cuda_abi.h" nogil:
         int cuCtxPopCurrent_v2(void**) nogil
         int cuMemAlloc_v2(uint64_t*, size_t) nogil
         int cuMemFree_v2(uint64_t) nogil
-        int cuMemAllocAsync(uint64_t*, size_t, void*) nogil
-        int cuMemFreeAsync(uint64_t, void*) nogil
         int cuMemcpyHtoDAsync_v2(uint64_t, const void*, size_t, void*) nogil
         int cuMemcpyDtoHAsync_v2(void*, uint64_t, size_t, void*) nogil
         int cuMemsetD8Async(uint64_t, unsigned char, size_t, void*) nogil

@@ -14,8 +14,9 @@ cdef class Device:
     cdef readonly str name
     cdef void* context
     cdef object leases
-    cdef list idle
+    cdef list idle, retired
 
+    cpdef int collect(self) except -1
     cdef Worker worker(self)
     cdef bytes download(self, uint64_t address, size_t size)
 

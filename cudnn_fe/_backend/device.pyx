@@ -85,7 +85,7 @@ cdef class Device:
         with nogil:
             check_cuda(cuda.cuDevicePrimaryCtxRetain(&self.context, ordinal), "creating the GPU's context")
         self.index, self.sm, self.name = index, major * 10 + minor, name.decode(errors="replace")
-        self.leases, self.idle = _local(), []
+        self.leases, self.idle, self.retired = _local(), [], []
 
     def __repr__(self) -> str:
         return f"GPU {self.index} ({self.name})"
@@ -105,6 +105,20 @@ cdef class Device:
     def prepare(self) -> None:
         """Make this thread's handle. The first one loads most of cuDNN, and here does so without the GIL."""
         self.worker()
+
+    cpdef int collect(self) except -1:
+        """Free the buffers and backend plans that have been dropped.
+
+        That waits for the GPU, which makes it safe for work in flight, but can break a stream capture in any mode. So
+        no destructor does it: a call does, once it has found that its stream is not capturing.
+        """
+        with self.activated():
+            while self.retired:
+                self.retired.pop()
+        return 0
+
+    def backlog(self) -> int:
+        return len(self.retired)
 
     cdef bytes download(self, uint64_t address, size_t size):
         """A copy of device memory, once all work that may be writing it has finished."""
@@ -157,9 +171,23 @@ cdef class Activation:
 
 
 @cython.final
+cdef class Allocation:
+    """The memory of a buffer that has been dropped."""
+
+    cdef uint64_t address
+    cdef size_t size
+
+    def __dealloc__(self):
+        global allocated
+        allocated -= self.size
+        with nogil:
+            cuda.cuMemFree_v2(self.address)
+
+
+@cython.final
 @cython.no_gc
 cdef class Buffer:
-    """Device memory that we own. Freeing it waits for the GPU, so work in flight is safe."""
+    """Device memory that we own. Once dropped, it is freed by the next `Device.collect`."""
 
     def __cinit__(self, Device device not None, size_t size, bytes contents=None):
         global allocated
@@ -168,7 +196,11 @@ cdef class Buffer:
         self.device, self.size = device, size
         with device.activated():
             with nogil:
-                check_cuda(cuda.cuMemAlloc_v2(&self.address, max(size, 1)), "allocating device memory")
+                status = cuda.cuMemAlloc_v2(&self.address, max(size, 1))
+            if status == cu.ERROR_OUT_OF_MEMORY and device.retired:
+                device.collect()
+                status = cuda.cuMemAlloc_v2(&self.address, max(size, 1))
+            check_cuda(status, "allocating device memory")
             allocated += size
             if contents is not None and size:
                 source, size, stream = contents, min(size, <size_t>len(contents)), device.worker().stream
@@ -186,13 +218,11 @@ cdef class Buffer:
             check_cuda(status, "filling device memory")
 
     def __dealloc__(self):
-        global allocated
-        if self.address and cuda.cuCtxPushCurrent_v2(self.device.context) == cu.SUCCESS:
-            mode = relax()
-            cuda.cuMemFree_v2(self.address)
-            allocated -= self.size
-            restore(mode)
-            leave(True)
+        cdef Allocation allocation
+        if self.address and self.device is not None:
+            allocation = Allocation()
+            allocation.address, allocation.size = self.address, self.size
+            self.device.retired.append(allocation)
 
 
 cdef Descriptor describe_profile(bytes text):

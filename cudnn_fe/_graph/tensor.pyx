@@ -5,6 +5,7 @@ from cudnn_fe._backend.enums import UNSET, DataType, TensorReordering
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
 
 cimport cython
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.number cimport PyNumber_Index
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN
 
@@ -37,9 +38,16 @@ cdef object integer(object value, str what):
 
 
 cdef tuple integers(object values, str what):
-    if type(values) is not tuple and type(values) is not list:
-        if isinstance(values, (str, bytes, dict, set, frozenset)) or not hasattr(values, "__iter__"):
-            raise wrong_type(values, what, "a sequence of integers")
+    cdef int overflow = 0
+    if type(values) is tuple or type(values) is list:
+        numbers = tuple(values)
+        for number in numbers:
+            if type(number) is not int or (PyLong_AsLongLongAndOverflow(number, &overflow) == -1 and overflow):
+                break
+        else:
+            return numbers
+    elif isinstance(values, (str, bytes, dict, set, frozenset)) or not hasattr(values, "__iter__"):
+        raise wrong_type(values, what, "a sequence of integers")
     return tuple([integer(value, what) for value in values])
 
 

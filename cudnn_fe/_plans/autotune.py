@@ -46,6 +46,8 @@ def fastest(job: Job, configs: Iterable[EngineConfig], request: Request) -> Buil
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         builds = list(filter(None, pool.map(build, list(islice(configs, MOST_CANDIDATES)))))
     winner, times = bench.race(builds)
+    bench.arguments.clear()
+    bench.device.collect()
     winner.details["seconds"] = {builds[index].choices[0].name: seconds for index, seconds in times.items()}
     return winner
 
@@ -81,7 +83,7 @@ class Bench:
         outputs = [(x, slot) for x, slot in zip(self.arguments, self.slots, strict=True) if slot.written]
         for buffer, _ in outputs:
             buffer.fill(0xFF)
-        call = [getattr(argument, "address", argument) for argument in (*self.arguments, workspace)]
+        call: list[Any] = [getattr(argument, "address", argument) for argument in (*self.arguments, workspace)]
         estimate = gpu_seconds(build.program, call, 1, 1)
         results = [
             np.frombuffer(buffer.read(), np.uint8 if x.packed else numpy_type(x.data_type)) for buffer, x in outputs

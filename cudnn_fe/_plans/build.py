@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from cudnn_fe._plans.filters import Note
     from cudnn_fe._plans.job import Job
 
+_SAVES_KERNELS = 91000
 _NOTES: dict[str, Note] = {**NumericalNote.__members__, **BehaviorNote.__members__}
 
 
@@ -47,10 +48,10 @@ class Choice:
 class Build:
     """What the caches hold. It has no names and no constants' arrays, so any graph with its key may use it.
 
-    `details` is plain data about how it came to be, which is stored with it.
+    `details` is plain data about how it came to be, which is stored with it. `kernels` lets it serve other shapes.
     """
 
-    __slots__ = ("choices", "details", "program", "template")
+    __slots__ = ("choices", "details", "kernels", "program", "template")
 
     def __init__(
         self,
@@ -59,7 +60,9 @@ class Build:
         workspace_size: int,
         choices: Sequence[Choice],
         details: dict[str, Any] | None = None,
+        kernels: engines.KernelCache | None = None,
     ) -> None:
+        self.kernels = kernels
         self.program = Program(job.device, job.slots(), tuple(steps), workspace_size)
         self.template, self.choices, self.details = Template(self.program), tuple(choices), details or {}
 
@@ -89,6 +92,8 @@ class Build:
             for step, choice in zip(self.program.steps, self.choices, strict=True)
         ]
         built_for = {"gpu": job.gpu, "cudnn": cudnn_version()}
+        if self.kernels is not None and cudnn_version() >= _SAVES_KERNELS:
+            built_for["kernels"] = blob(self.kernels.to_json().encode())
         return built_for | {"workspace_size": self.program.workspace_size, "steps": steps, "details": self.details}
 
     @classmethod
@@ -114,7 +119,8 @@ class Build:
                 for step in data["steps"]
             ]
             choices = [Choice.from_dict(step) for step in data["steps"]]
-            return cls(job, steps, data["workspace_size"], choices, dict(data["details"]))
+            kernels = engines.KernelCache.from_json(blobs[data["kernels"]]) if "kernels" in data else None
+            return cls(job, steps, data["workspace_size"], choices, dict(data["details"]), kernels)
         except Error as error:
             raise FileFormatError(f"cuDNN cannot load the plan: {error}") from error
         except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from cudnn_fe._plans.job import Job
 
-    Key = tuple[bytes, str, object]
+    Key = tuple[bytes, str, object, object]
 
 CacheStats = namedtuple("CacheStats", "hits disk_hits builds evictions plans")
 _KIND = "cache entry"
@@ -85,7 +85,7 @@ class PlanCache:
 
     def _get(self, job: Job, request: str, make: Callable[[], Build]) -> Build:
         """The build for a request. Of the threads that ask for a new one at once, one makes it."""
-        key = job.key, request, job.where
+        key = job.key, request, job.where, job.kernel_cache
         if (build := self._recall(key)) is not None:
             return build
         self._set_up()
@@ -107,7 +107,7 @@ class PlanCache:
     def _find(self, job: Job, request: str) -> Build | None:
         """The build for a request if either cache has it."""
         self._set_up()
-        key = job.key, request, job.where
+        key = job.key, request, job.where, job.kernel_cache
         if (build := self._builds.get(key)) is None and (build := self._load(job, request)) is not None:
             self._remember(key, build)
         return build
@@ -156,7 +156,7 @@ class PlanCache:
             )
         build = make()
         self._count("builds")
-        if self._uses_disk and job.kernel_cache is None:  # a plan's kernels may be in its kernel cache alone
+        if self._uses_disk and job.kernel_cache is None:  # a user's kernel cache is filled only by building
             self._unstored += not self._store(job, request, build)
         return build
 

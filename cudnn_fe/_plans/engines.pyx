@@ -9,6 +9,7 @@ from cudnn_fe._backend.text import parse_json
 from cudnn_fe._graph.lowering import blamed
 
 cimport cython
+from libc.stdint cimport int64_t
 
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport Descriptor, create
@@ -59,8 +60,6 @@ cdef class OperationGraph:
         if dynamic_shapes:
             require_version(90400, "dynamic shapes")
             self.descriptor.put(c.ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, c.TYPE_BOOLEAN, True)
-            if cudnn_version() >= 92100:
-                self.descriptor.put(c.ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED, c.TYPE_BOOLEAN, True)
         if isinstance(where, Device):
             self.device = where
             self.descriptor.put(c.ATTR_OPERATIONGRAPH_HANDLE, c.TYPE_HANDLE, <size_t>self.device.worker().handle)
@@ -249,6 +248,16 @@ cdef class KernelCache:
             raise FileFormatError(f"a kernel cache must be a JSON object, not {type(contents).__name__}")
         cache.stored = json.dumps(contents).encode()
         return cache
+
+    def _has(self, EngineConfig config not None) -> bool:
+        """Whether a build of this configuration would find its kernel here."""
+        cdef int64_t found = 0
+        with config.graph.activated():
+            handle = self.ready_for(config.graph).handle
+            attribute, kind = c.ATTR_KERNEL_CACHE_IS_ENGINECFG_KERNEL_CACHED, c.TYPE_BACKEND_DESCRIPTOR
+            status = cudnn.cudnnBackendGetAttribute(handle, attribute, kind, 1, &found, &config.descriptor.handle)
+            check(status, "asking the kernel cache")
+        return found > 0
 
     cdef Descriptor ready_for(self, OperationGraph graph):
         """The first graph to use it decides which topology it serves."""

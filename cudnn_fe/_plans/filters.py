@@ -65,13 +65,6 @@ class Filters:
         names = [sorted(note.name for note in group) for group in notes]
         return repr((names, sorted(self.barred_names), self.max_workspace, self.max_shared_memory))
 
-    def requiring(self, note: Note) -> Filters:
-        stricter = Filters()
-        for name in self.__slots__:
-            setattr(stricter, name, getattr(self, name))
-        stricter.required_notes = self.required_notes | {note}
-        return stricter
-
     def objection(self, config: EngineConfig) -> str | None:
         """Why a configuration may not be used, if it may not."""
         if missing := self.required_notes - config.notes:

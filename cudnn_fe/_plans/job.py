@@ -45,6 +45,11 @@ class Job:
         return Target(self.where.sm, cudnn_version(), self.dynamic_shapes)
 
     @property
+    def placement(self) -> int | DeviceProfile:
+        """`where`, as Graph takes it."""
+        return self.where.index if isinstance(self.where, Device) else self.where
+
+    @property
     def gpu(self) -> str:
         """The model of GPU. Plans move between devices, and profiles, that agree in it."""
         return f"{self.where.name} (sm{self.where.sm}, {self.where.multiprocessors} SMs)"

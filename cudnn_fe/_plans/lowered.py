@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from cudnn_fe._backend.data_types import scalar_bytes
+from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.lowering import Lowering, primitives, require_connected
 from cudnn_fe._plans.build import Build, Choice
-from cudnn_fe._plans.engines import OperationGraph, workspace_size
+from cudnn_fe._plans.engines import KernelCache, OperationGraph, workspace_size
 from cudnn_fe._plans.remedies import remedies
 from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Step
 
@@ -51,10 +52,12 @@ class Lowered:
             error.args = (f"{error}{remedies(self.nodes)}",)
             raise
 
-    def build(self, config: EngineConfig) -> Build:
-        plan = config.build(self.job.kernel_cache)
+    def build(self, config: EngineConfig, kernels: KernelCache | None = None) -> Build:
+        if self.job.dynamic_shapes and BehaviorNote.RUNTIME_COMPILATION in config.notes:
+            kernels = kernels or self.job.kernel_cache or KernelCache()
+        plan = config.build(kernels)
         steps, choice = (
             [Step(plan, self.sources, self.own_workspace)],
             Choice(config.engine, config.knobs, config.notes),
         )
-        return Build(self.job, steps, self.own_workspace + workspace_size(plan), [choice])
+        return Build(self.job, steps, self.own_workspace + workspace_size(plan), [choice], kernels=kernels)

@@ -194,6 +194,8 @@ cdef class Launcher:
             check_cuda(cuda.cuStreamIsCapturing(stream, &capturing), "using the stream")
             if capturing != cu.STREAM_CAPTURE_STATUS_NONE:
                 return run_captured(program, words, stream, needs_workspace, self) if launch else 0
+            if program.device.retired:
+                program.device.collect()
             if lane is None:
                 lane = self.lane_for(stream)
             if needs_workspace:

@@ -1,4 +1,4 @@
-"""Allocates outputs in the caller's array library, which the caller has imported already."""
+"""What is asked of the caller's array library, which the caller has imported already."""
 
 from __future__ import annotations
 
@@ -45,6 +45,14 @@ def allocate_on(library: str, device: int, stream: int, allocators: list[Callabl
     wrap = getattr(cuda.Stream, "from_external", None)
     with cuda.Device(device), wrap(_Handle(stream)) if wrap else cuda.ExternalStream(stream):
         return [allocate() for allocate in allocators]
+
+
+def is_capturing() -> bool:
+    """Whether PyTorch's or CuPy's current stream is. CUDA has no way to ask about all streams."""
+    torch, cupy = (getattr(sys.modules.get(name), "cuda", None) for name in ALLOCATING)
+    if torch is not None and torch.is_initialized() and torch.is_current_stream_capturing():
+        return True
+    return cupy is not None and cupy.get_current_stream().ptr != 0 and bool(cupy.get_current_stream().is_capturing())
 
 
 class _Handle:

@@ -36,6 +36,7 @@ cdef void* allocate(size_t count, size_t size) except NULL:
 
 
 @cython.final
+@cython.no_gc_clear
 @cython.auto_pickle(False)
 cdef class Program:
     """Steps that run as one call. Without a device, it cannot run."""
@@ -47,6 +48,10 @@ cdef class Program:
         self.scratch = <void**>self.keep(len(steps) * MOST_TAILS, sizeof(void*))
         for position in range(len(steps)):
             self.lay_out(position)
+
+    def __dealloc__(self):
+        if self.device is not None and self.steps is not None:
+            self.device.retired.append(self.steps)
 
     def require_device(self) -> None:
         if self.device is None:

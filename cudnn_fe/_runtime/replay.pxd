@@ -7,9 +7,9 @@ cdef enum Path:
     UNPROVEN, REPLAY, RECAPTURE, DIRECT
 
 
-cdef struct Patch:  # parameter word `index` is call word `source` plus `addend`
+cdef struct Patch:  # parameter word `index` is, within `mask`, call word `source` plus `addend`
     size_t index, source
-    uint64_t addend
+    uint64_t addend, mask
 
 
 cdef class Template:
@@ -23,7 +23,7 @@ cdef class Template:
     cdef object lock
 
     cdef int prove(self) except -1
-    cdef int examine(self, uint64_t scratch) except -1
+    cdef int examine(self) except -1
     cdef int learn(self, uint64_t* words, Recording other, uint64_t* other_words) except -1
     cdef bint predicts(self, Recording recording, uint64_t* words, bint wholly) noexcept
     cdef int demote(self, Path path, str reason) except -1

@@ -22,19 +22,21 @@ from cudnn_fe._runtime.slots cimport Slot
 
 PATH_NAMES = {REPLAY: "replay", RECAPTURE: "recapture", DIRECT: "direct"}
 
+cdef uint64_t IMAGINARY = 1ULL << 44, HIGH_UNIT = 1ULL << 32
+cdef uint64_t LOW_HALF = HIGH_UNIT - 1
+
 cdef enum Probe:
     FIRST, SECOND, BARELY_ALIGNED, ALIASED
 
 
-cdef uint64_t probe_unit(Program program) except 0:
-    return max([WORKSPACE_ALIGNMENT] + [slot.alignment for slot in program.slots])
+cdef bytearray probe(Program program, Probe which):
+    """The words of a call that never runs, so its addresses are imaginary.
 
-
-cdef bytearray probe(Program program, Probe which, uint64_t scratch):
-    """The words of a call that never runs. From FIRST to SECOND, every address moves by a distance of its own."""
+    From FIRST to SECOND each address, and each of its halves, moves by a distance of its own.
+    """
     cdef bytearray room = bytearray(program.width * 8)
     cdef uint64_t* words = <uint64_t*><char*>room
-    cdef uint64_t index, unit = probe_unit(program), imaginary = (<uint64_t>which + 1) << 44
+    cdef uint64_t index, unit = max([WORKSPACE_ALIGNMENT] + [slot.alignment for slot in program.slots])
     cdef Slot slot
     for index, slot in enumerate((*program.slots, None)):
         if slot is not None and slot.by_value:
@@ -42,12 +44,15 @@ cdef bytearray probe(Program program, Probe which, uint64_t scratch):
         elif slot is None and not program.workspace_size:
             words[index] = 0
         elif which == ALIASED and slot is not None:
-            words[index] = scratch or imaginary
+            words[index] = IMAGINARY
         else:
-            words[index] = scratch if scratch and (slot is None or slot.written) else imaginary + (index << 32)
-            words[index] += (index + 1) * (<uint64_t>which + 1) * unit
+            words[index] = IMAGINARY + (index + 1) * (<uint64_t>which + 1) * (HIGH_UNIT + unit)
             words[index] += slot.alignment if which == BARELY_ALIGNED and slot is not None else 0
     return room
+
+
+cdef inline uint64_t patched(Patch* patch, uint64_t parameter, uint64_t* words) noexcept:
+    return parameter & ~patch.mask | (words[patch.source] + patch.addend) & patch.mask
 
 
 cdef inline uint64_t* words_of(bytearray room) noexcept:
@@ -81,39 +86,20 @@ cdef class Template:
 
     cdef int prove(self) except -1:
         cdef Program program = self.program
-        cdef uint64_t scratch
         if self.path != UNPROVEN:
             return 0
         program.require_device()
-        with self.lock, program.device.activated():
-            if self.path != UNPROVEN:
-                return 0
+        with self.lock:
             try:
-                return self.examine(0)
-            except NotSupportedError as error:
-                return self.demote(DIRECT, str(error))
-            except Error:
-                pass  # the driver checks the address of a fill even in a capture, so what is written must be real
-            stream = program.device.worker().stream
-            size = max([program.workspace_size] + [slot.size for slot in program.slots if slot.written])
-            size += (ALIASED + 1) * (program.width + 1) * probe_unit(program)
-            try:
-                check_cuda(cuda.cuMemAllocAsync(&scratch, size, stream), "allocating memory for the proof")
-                try:
-                    self.examine(scratch)
-                    self.reason += "SCRATCH"
-                finally:
-                    cuda.cuMemFreeAsync(scratch, stream)
-                    cuda.cuStreamSynchronize(stream)
+                return self.examine() if self.path == UNPROVEN else 0
             except Error as error:
-                self.demote(DIRECT, str(error))
-        return 0
+                return self.demote(DIRECT, str(error))
 
-    cdef int examine(self, uint64_t scratch) except -1:
+    cdef int examine(self) except -1:
         """No call can reach the program until it has a path, so these captures may release the GIL."""
         cdef Program program = self.program
         cdef Probe which
-        first, second = probe(program, FIRST, scratch), probe(program, SECOND, scratch)
+        first, second = probe(program, FIRST), probe(program, SECOND)
         record(program, words_of(first), True)  # loads the kernels
         self.count, self.model = 0, record(program, words_of(first), True)
         other = record(program, words_of(second), True)
@@ -124,7 +110,7 @@ cdef class Template:
         if not self.predicts(other, words_of(second), True):
             return self.demote(RECAPTURE, "its launches change with the addresses, beyond holding them")
         for which, kind in ((BARELY_ALIGNED, "less aligned addresses"), (ALIASED, "tensors that share a buffer")):
-            call = probe(program, which, scratch)
+            call = probe(program, which)
             try:
                 predicted = self.predicts(record(program, words_of(call), True), words_of(call), True)
             except Error:
@@ -134,31 +120,38 @@ cdef class Template:
         return self.demote(REPLAY, "")
 
     cdef int learn(self, uint64_t* words, Recording other, uint64_t* other_words) except -1:
-        """A parameter that moved exactly as far as one address holds that address, plus a constant."""
+        """A parameter that moved exactly as far as one address holds that address, plus a constant.
+
+        Half of one may move alone: padding in a structure keeps what an earlier address left on the stack.
+        """
         cdef size_t index, source
-        sources = {other_words[source] - words[source]: source for source in range(<size_t>self.program.width)}
+        cdef uint64_t mask, distance
+        sources = {}
+        for source in range(<size_t>self.program.width):
+            for mask in (LOW_HALF, ~LOW_HALF, ~(<uint64_t>0)):
+                sources[(other_words[source] - words[source]) & mask] = source, mask
         sources.pop(0, None)
-        PyMem_Free(self.patches)
-        self.patches = NULL
         self.patches = <Patch*>allocate(other.length, sizeof(Patch))
         for index in range(other.length):
             distance = other.words[index] - self.model.words[index]
             if distance in sources:
-                source = sources[distance]
-                self.patches[self.count] = Patch(index, source, self.model.words[index] - words[source])
+                source, mask = sources[distance]
+                addend = (self.model.words[index] & mask) - (words[source] & mask)
+                self.patches[self.count] = Patch(index, source, addend, mask)
                 self.count += 1
         return 0
 
     cdef bint predicts(self, Recording recording, uint64_t* words, bint wholly) noexcept:
         """Whether a capture has the model's shape and a call's addresses and, if `wholly`, every other byte too."""
-        cdef size_t index, patched = 0
+        cdef size_t index, done = 0
         if recording.shape != self.model.shape:
             return False
         for index in range(recording.length):
-            if patched < self.count and self.patches[patched].index == index:
-                if recording.words[index] != words[self.patches[patched].source] + self.patches[patched].addend:
+            if done < self.count and self.patches[done].index == index:
+                rest = self.model.words[index] if wholly else recording.words[index]
+                if recording.words[index] != patched(&self.patches[done], rest, words):
                     return False
-                patched += 1
+                done += 1
             elif wholly and recording.words[index] != self.model.words[index]:
                 return False
         return True
@@ -207,8 +200,9 @@ cdef class Instance:
         for index in range(self.current.count):
             launch, changed = &self.current.launches[index], False
             while patch < end and patch.index < launch.end:
-                changed |= parameters[patch.index] != words[patch.source] + patch.addend
-                parameters[patch.index] = words[patch.source] + patch.addend
+                value = patched(patch, parameters[patch.index], words)
+                changed |= parameters[patch.index] != value
+                parameters[patch.index] = value
                 patch += 1
             if changed:
                 node = self.origin.launches[index].node

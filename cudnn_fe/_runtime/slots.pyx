@@ -147,7 +147,7 @@ cdef class Slot:
             single = <double>argument
             memcpy(word, &single, sizeof(single))
             return None
-        if is_number(argument):
+        if type(argument) is int or is_number(argument):
             try:
                 word[0] = int.from_bytes(scalar_bytes(argument, self.data_type), "little")
             except ValueError as error:
@@ -167,6 +167,8 @@ cdef class Slot:
 
 cdef bint is_number(object argument) except -1:
     """Whatever is not an array is tried as a number, NumPy's scalars included."""
+    if reader_of(argument).library is not None:
+        return False
     return not hasattr(argument, "__dlpack__") or isinstance(argument, getattr(sys.modules.get("numpy"), "generic", ()))
 
 

@@ -102,7 +102,8 @@ def test_the_disk_serves_another_process(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("CUDNN_FE_CACHE_DIR", str(folder.rename(tmp_path / "moved")))
     monkeypatch.setenv("CUDNN_FE_NEVER_BUILD", "1")
     code = """import cudnn_fe as fe
-print(fe.Graph.from_json(open("g.json").read(), device=fe.DeviceProfile.named("h100")).compile().name, *fe.cache.stats())"""
+g = fe.Graph.from_json(open("g.json").read(), device=fe.DeviceProfile.named("h100"))
+print(g.compile().name, *fe.cache.stats())"""
     assert python(tmp_path, "-c", code).stdout.split() == [name, "0", "1", "0", "0", "1"]
     monkeypatch.setenv("CUDNN_FE_CACHE", "0")
     assert "CacheMissError" in python(tmp_path, "-c", code).stderr
@@ -181,7 +182,8 @@ def test_the_folder_is_bounded_and_only_our_files_go(folder):
 
 
 def test_processes_share_a_folder_while_one_is_killed(folder, tmp_path, since):
-    code = f"""import itertools, sys; sys.path.insert(0, {os.path.dirname(__file__)!r}); sys.path.insert(0, sys.path[0] + "/..")
+    code = f"""import itertools, sys
+sys.path[:] = {sys.path!r}
 from small import convolution, fe
 for count in itertools.count():
     fe.cache.clear(disk=count % 7 == 0)

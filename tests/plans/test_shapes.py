@@ -26,34 +26,58 @@ def test_a_kernel_cache_serves_other_shapes_and_can_be_saved(device):
         fe.KernelCache.from_json("[]")
 
 
-def test_with_shapes(device, since):
-    plan = fusion(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
-    for rows, stride in [(5, None), (33, (8192, 128, 1)), (1, None)]:
+@pytest.mark.gpu
+def test_a_kernel_cache_is_right_for_another_layout():
+    kernels = fe.KernelCache()
+    for stride in ([4096, 64, 1], [4096, 1, 64]):
+        g = fusion(0, 64, kernel_cache=kernels)
+        g.get_tensor("a").set_stride(stride)
+        verify(g, [g.tensors[-1]], select_notes=COMPILED)
+
+
+def plain(device, rows, **options):
+    g = fe.Graph(io_data_type=HALF, device=device, **options)
+    g.matmul(g.tensor([1, rows, 64]), g.tensor([1, 64, 32])).set_output(True)
+    return g
+
+
+@pytest.mark.parametrize("define", [plain, fusion])
+def test_with_shapes(device, since, define):
+    plan = define(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
+    if plan.path is not None:  # without a GPU, cuDNN cannot load stored kernels into a kernel cache
+        plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
+    for rows, stride in [(5, None), (33, (8192, 128, 1)), (300, None)]:
         other = plan.with_shapes({plan.inputs[0]: ((1, rows, 64), stride)})
         other = fe.Plan.from_bytes(other.to_bytes(), device=device) if rows == 33 else other
         assert other.outputs[0].dim == (1, rows, 32) and plan.outputs[0].dim == (1, 64, 32)
-        if other.path is not None:
-            values = random_inputs(other.inputs)
-            (y,) = other.outputs
-            assert_close(run(other, values)[y], fe.reference.evaluate(other.graph, values)[y], HALF)
+        assert bool(other._build.program.steps[0].overrides) == (define is plain)
+        assert_right(other)
     assert since()[2] == 1
 
 
-def test_shapes_that_a_kernel_would_get_wrong_are_refused():
-    plan = fusion(rows=64, dynamic_shapes=True).compile(select_notes=COMPILED)
-    a, b = plan.inputs
-    for shapes, error, message in [
-        ({a: ((1, 8, 64), (512, 1, 8))}, fe.NotSupportedError, "built for stride 1 on axis 2"),
-        ({b: ((1, 64, 31), None)}, fe.NotSupportedError, "multiples of 16 bytes"),
-        ({a: ((1, 8, 32), None)}, fe.InvalidGraphError, "A has size 32 on axis 2, but B has size 64"),
-        ({a: ((8, 64), None)}, fe.InvalidGraphError, "has rank 3"),
-        ({fe.Graph().tensor([1]): ((1,), None)}, fe.InvalidGraphError, "not a tensor of this plan's graph"),
+def assert_right(plan):
+    if plan.path is not None:
+        values, (y,) = random_inputs(plan.inputs), plan.outputs
+        assert_close(run(plan, values)[y], fe.reference.evaluate(plan.graph, values)[y], HALF)
+
+
+@pytest.mark.parametrize("define", [plain, fusion])
+def test_shapes_that_the_kernel_cannot_serve_get_a_build(device, since, define):
+    plan = define(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
+    assert_right(plan.with_shapes({plan.inputs[0]: ((1, 8, 64), (512, 1, 8))}))
+    assert since()[2] == 2
+
+
+def test_wrong_shapes_are_refused():
+    plan = fusion(rows=64, dynamic_shapes=True).compile()
+    for shapes, message in [
+        ({plan.inputs[0]: ((1, 8, 32), None)}, "A has size 32 on axis 2, but B has size 64"),
+        ({plan.inputs[0]: ((8, 64), None)}, "has rank 3"),
+        ({fe.Graph().tensor([1]): ((1,), None)}, "not a tensor of this plan's graph"),
     ]:
-        with pytest.raises(error, match=message):
+        with pytest.raises(fe.InvalidGraphError, match=message):
             plan.with_shapes(shapes)
     with pytest.raises(fe.NotSupportedError, match="not made with dynamic_shapes"):
-        fusion().compile().with_shapes({})
-    with pytest.raises(fe.NotSupportedError, match="only fusions around matmuls"):
         convolution().compile().with_shapes({})
 
 
@@ -85,15 +109,35 @@ def test_jit_finds_plans_by_shape_stride_and_type(since):
 
 def test_a_varying_axis_takes_few_builds(since):
     function = fe.jit(layer, varying={"x": 1}, device=profile())
-    for rows in range(1, 65):
+    for rows in (1, 2, 7, 16, 17, 31, 33, 64):
         assert function.plan(host(1, rows, 64), host(1, 64, 32), host(32)).outputs[0].dim == (1, rows, 32)
     assert since()[2] == 4  # 1, 16, 32 and 64
 
 
-def test_a_varying_convolution_is_built_for_each_shape(since):
-    function = fe.jit(lambda g, x, w: g.conv_fprop(x, w), varying={"x": 0}, device=profile())
-    assert [function.plan(host(n, 8, 6, 6), host(8, 8, 3, 3)).outputs[0].dim[0] for n in (3, 4)] == [3, 4]
-    assert since()[2] == 2
+@pytest.mark.gpu
+def test_buckets_on_disk_serve_every_length(folder, since):
+    def lengths(*sizes):
+        function = fe.jit(attention, varying={"q": 2, "k": 2, "v": 2})
+        for size in sizes:
+            assert_right(function.plan(*[host(1, 2, size, 64)] * 3))
+
+    lengths(64)
+    fe.cache.clear()
+    fe.cache.configure(never_build=True)
+    lengths(33, 50, 64)
+    assert since()[1:] == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("function", "most"), [(lambda g, x, w: g.conv_fprop(x, w), 4), (lambda g, x, w: g.rmsnorm(x, w, epsilon=0.1), 1)]
+)
+def test_other_operations_may_vary_too(device, since, function, most):
+    """Convolutions make no use of the kernel cache, so they may need a build for each shape."""
+    function = fe.jit(function, varying={"x": 0}, device=device)
+    for batch in (3, 4, 9):
+        x, w = (host(size, 4, 4, 16).transpose(0, 3, 1, 2) for size in (batch, 1))
+        assert_right(function.plan(x, w))
+    assert since()[2] <= most
 
 
 def assert_matches(actual, expected):

@@ -152,6 +152,7 @@ def test_a_plan_may_be_dropped_while_its_work_is_pending(case):
     plan.execute(*arrays)
     del plan
     gc.collect()
+    fe._backend.device.get_device().collect()
     assert_matches(arrays[-1], expected)
 
 
