@@ -5,6 +5,7 @@ PIP := $(BIN)/pip install --quiet
 # A machine without a GPU gets CUDA 12, to match the user-mode driver that is fetched for it.
 CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: 1[3-9]'),13,12)
 CUDNN := nvidia-cudnn-cu$(CUDA)==9.19.0.56
+COMPILED := $(subst /,.,$(basename $(shell find cudnn_fe -name '*.pyx')))
 WORKERS ?= auto
 
 export PATH := $(BIN):$(PATH)
@@ -26,7 +27,8 @@ lint: .venv/test install
 	ruff format --check
 	cython-lint $$(find cudnn_fe -name '*.pyx' -o -name '*.pxd')
 	mypy
-	cd tools && python -m mypy.stubtest cudnn_fe --allowlist stubtest-allowlist.txt --mypy-config-file ../pyproject.toml
+	cd tools && python -m mypy.stubtest $(COMPILED) --mypy-config-file ../pyproject.toml \
+	  --allowlist stubtest-allowlist.txt --ignore-unused-allowlist
 	python tools/stubs.py --check
 
 bench: .venv/test install

@@ -6,12 +6,14 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cudnn_fe import compat as compat
     from cudnn_fe import reference as reference
+    from cudnn_fe._ops import *  # noqa: F403
+    from cudnn_fe._ops.attention import *  # noqa: F403
     from cudnn_fe._public import *  # noqa: F403
     from cudnn_fe._public import __all__ as __all__
 else:
 
     def __getattr__(name: str) -> object:
-        """Nothing is loaded before its first use, so a server that imports us and picks another backend pays nothing."""
+        """Nothing is loaded before its first use, so a program that picks another backend pays nothing."""
         from importlib import import_module
 
         if name in ("compat", "reference"):

@@ -142,7 +142,7 @@ def run(options: argparse.Namespace) -> int:
 
 def parser() -> argparse.ArgumentParser:
     main = argparse.ArgumentParser(prog="python -m cudnn_fe")
-    commands, parsers = main.add_subparsers(required=True, metavar="command"), {}
+    commands, parsers = main.add_subparsers(dest="command", required=True, metavar="command"), {}
     for name, action in {
         "info": info,
         "compile": compile_graphs,
@@ -167,7 +167,7 @@ def parser() -> argparse.ArgumentParser:
 
 def main() -> int:
     options = parser().parse_args()
-    if options.run is run:  # the script's own errors keep their tracebacks
+    if options.command == "run":  # the script's own errors keep their tracebacks
         return run(options)
     try:
         return int(options.run(options))
