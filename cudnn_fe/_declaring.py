@@ -52,7 +52,9 @@ class DeclaredGraph(Subgraph):
         `dynamic_shapes` asks for kernels that serve other shapes too: through `Plan.with_shapes`, or for other graphs
         that share a `kernel_cache`, which implies it.
         """
-        self.set_name(name).set_io_data_type(io_data_type)
+        self.set_io_data_type(io_data_type)
+        if name != "":
+            self.set_name(name)
         if intermediate_data_type is not _FLOAT:
             self.set_intermediate_data_type(intermediate_data_type)
         if compute_data_type is not _FLOAT:

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import cudnn_fe
+from cudnn_fe import _public
 from cudnn_fe._backend import enums
 from cudnn_fe._graph import registry
 from cudnn_fe._graph.attributes import Attributes, Field, Input, Option, Output
@@ -120,7 +120,7 @@ def bodies() -> dict[str, str]:
 
 def finished(module: str, body: str) -> str:
     """With the imports that it needs, as ruff would have it."""
-    known = {name: getattr(cudnn_fe, name) for name in cudnn_fe.__all__ if name not in HEADER.split()}
+    known = {name: getattr(_public, name) for name in _public.__all__ if name not in HEADER.split()}
     known |= {base.__name__: base for op in registry.OPERATIONS.values() for base in op.attributes_type.__mro__[:-3]}
     used = [known[name] for name in sorted(set(re.findall(r"\w+", body)) & known.keys())]
     text = HEADER + "".join(f"from {x.__module__} import {x.__name__}\n" for x in used if x.__module__ != module) + body
