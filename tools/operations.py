@@ -7,7 +7,7 @@ import sys
 from enum import Enum
 from pathlib import Path
 
-import cudnn_fe
+from cudnn_fe import _public
 from cudnn_fe._backend.library import version_text
 from cudnn_fe._graph.attributes import Field, Operation, Option
 from cudnn_fe._graph.registry import OPERATIONS, Method
@@ -56,7 +56,7 @@ RAN = {
 
 
 def methods_of(operation: Operation) -> list[str]:
-    members = inspect.getmembers(cudnn_fe.Graph, lambda x: isinstance(x, Method) and x.operation is operation)
+    members = inspect.getmembers(_public.Graph, lambda x: isinstance(x, Method) and x.operation is operation)
     return [name for name, method in sorted(members, key=lambda member: bool(member[1].preset))]
 
 
