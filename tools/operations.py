@@ -88,7 +88,7 @@ def section(operation: Operation) -> str:
 
 
 def page() -> str:
-    public = [operation for operation in OPERATIONS.values() if hasattr(cudnn_fe, operation.attributes_type.__name__)]
+    public = [operation for operation in OPERATIONS.values() if hasattr(_public, operation.attributes_type.__name__)]
     operations = sorted(public, key=methods_of)
     text = PAGE.read_text().partition(MARK)[0] + MARK
     text += "\n| Operation | First cuDNN | Ran on Hopper, with cuDNN 9.19 |\n|---|---|---|\n"
