@@ -12,14 +12,18 @@ from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plan import Plan, make_plan
 from cudnn_fe._plans.filters import list_of
 from cudnn_fe._plans.job import Request
-from cudnn_fe._plans.overrides import reshaped
+from cudnn_fe._plans.overrides import may_adapt, reshaped
 from cudnn_fe._plans.planner import build_fusion
+from cudnn_fe._plans.ragged import as_ragged
 from cudnn_fe._runtime.dispatch import Dispatcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
     from typing import Any
+
+    from cudnn_fe._plans.build import Build
+    from cudnn_fe._plans.job import Job
 
     Traced = tuple[Graph, list[Tensor_attributes], list[Tensor_attributes]]
 
@@ -102,6 +106,14 @@ class Function(Dispatcher):
     def _shared_plan(self, arguments: tuple[Any, ...]) -> Plan:
         g, inputs, outputs = self._trace(arguments, dynamic_shapes=True)
         wanted = g._job()
+        build = as_ragged(wanted, self._request, bucket_of) or self._from_bucket(arguments, wanted)
+        inputs, outputs = g._call_order(wanted, inputs, outputs)
+        g._freeze()
+        return make_plan(wanted, build, inputs, outputs, self._options.get("replay"))
+
+    def _from_bucket(self, arguments: tuple[Any, ...], wanted: Job) -> Build:
+        if not may_adapt(wanted):
+            raise NotSupportedError("only plain attention and fusions around one matmul share kernels between sizes")
         try:
             bucket = self._trace(arguments, dynamic_shapes=True, in_bucket=True)[0]._job()
         except InvalidGraphError as error:
@@ -110,9 +122,7 @@ class Function(Dispatcher):
         build = shared if bucket.key == wanted.key else reshaped(shared, bucket, wanted)
         if build is None:
             raise NotSupportedError("they need another kernel than their bucket's")
-        inputs, outputs = g._call_order(wanted, inputs, outputs)
-        g._freeze()
-        return make_plan(wanted, build, inputs, outputs, self._options.get("replay"))
+        return build
 
     def _trace(self, arguments: tuple[Any, ...], dynamic_shapes: bool = False, in_bucket: bool = False) -> Traced:
         g = Graph(getattr(self._function, "__name__", ""), dynamic_shapes=dynamic_shapes, **self._settings)

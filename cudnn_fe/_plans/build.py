@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from cudnn_fe._plans.filters import Note
     from cudnn_fe._plans.job import Job
 
-_SAVES_KERNELS = 91000
 _NOTES: dict[str, Note] = {**NumericalNote.__members__, **BehaviorNote.__members__}
 
 
@@ -48,7 +47,8 @@ class Choice:
 class Build:
     """What the caches hold. It has no names and no constants' arrays, so any graph with its key may use it.
 
-    `details` is plain data about how it came to be, which is stored with it. `kernels` lets it serve other shapes.
+    `details` is plain data about how it came to be, which is stored with it. `kernels`, which is not, lets it
+    serve other shapes.
     """
 
     __slots__ = ("choices", "details", "kernels", "program", "template")
@@ -92,8 +92,6 @@ class Build:
             for step, choice in zip(self.program.steps, self.choices, strict=True)
         ]
         built_for = {"gpu": job.gpu, "cudnn": cudnn_version()}
-        if self.kernels is not None and cudnn_version() >= _SAVES_KERNELS:
-            built_for["kernels"] = blob(self.kernels.to_json().encode())
         return built_for | {"workspace_size": self.program.workspace_size, "steps": steps, "details": self.details}
 
     @classmethod
@@ -119,8 +117,7 @@ class Build:
                 for step in data["steps"]
             ]
             choices = [Choice.from_dict(step) for step in data["steps"]]
-            kernels = engines.KernelCache.from_json(blobs[data["kernels"]]) if "kernels" in data else None
-            return cls(job, steps, data["workspace_size"], choices, dict(data["details"]), kernels)
+            return cls(job, steps, data["workspace_size"], choices, dict(data["details"]))
         except Error as error:
             raise FileFormatError(f"cuDNN cannot load the plan: {error}") from error
         except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:

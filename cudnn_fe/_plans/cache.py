@@ -148,7 +148,7 @@ class PlanCache:
         debug("loaded %s from the cache entry %s", [choice.name for choice in build.choices], name)
         return build
 
-    def _make(self, job: Job, request: str, make: Callable[[], Build]) -> Build:
+    def _count_build(self, job: Job, make: Callable[[], Build]) -> Build:
         if self._never_builds:
             raise CacheMissError(
                 f"no cache has a plan of this graph for {job.gpu} and these options, and never_build is on. "
@@ -156,6 +156,10 @@ class PlanCache:
             )
         build = make()
         self._count("builds")
+        return build
+
+    def _make(self, job: Job, request: str, make: Callable[[], Build]) -> Build:
+        build = self._count_build(job, make)
         if self._uses_disk and job.kernel_cache is None:  # a user's kernel cache is filled only by building
             self._unstored += not self._store(job, request, build)
         return build

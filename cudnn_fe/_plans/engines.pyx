@@ -224,18 +224,20 @@ cdef class KernelCache:
 
     cdef Descriptor descriptor
     cdef bytes stored
+    cdef object layouts
     cdef object lock
 
     def __cinit__(self):
         self.lock = RLock()
 
     def to_json(self) -> str:
+        import json
+
         require_version(91000, "saving a kernel cache")
-        if self.descriptor is not None:
-            return self.descriptor.text(c.ATTR_KERNEL_CACHE_JSON_REPRESENTATION).decode()
-        if self.stored is None:
+        if self.descriptor is None and self.stored is None:
             raise InvalidGraphError("the kernel cache is empty, since no graph has been built with it")
-        return self.stored.decode()
+        text = self.stored if self.descriptor is None else self.descriptor.text(c.ATTR_KERNEL_CACHE_JSON_REPRESENTATION)
+        return json.dumps(json.loads(text or "{}") | {"layouts": self.layouts})
 
     @staticmethod
     def from_json(text) -> KernelCache:
@@ -246,8 +248,16 @@ cdef class KernelCache:
         contents = parse_json(text, "a kernel cache")
         if not isinstance(contents, dict):
             raise FileFormatError(f"a kernel cache must be a JSON object, not {type(contents).__name__}")
-        cache.stored = json.dumps(contents).encode()
+        cache.layouts = contents.pop("layouts", None)
+        if cache.layouts is not None:  # without them, nothing says which graphs its kernels are right for
+            cache.stored = json.dumps(contents).encode()
         return cache
+
+    def _serves(self, list layouts not None) -> bool:
+        """It keeps to the layouts of the first graph that asks."""
+        if self.layouts is None:
+            self.layouts = layouts
+        return self.layouts == layouts
 
     def _has(self, EngineConfig config not None) -> bool:
         """Whether a build of this configuration would find its kernel here."""

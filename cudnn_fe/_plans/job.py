@@ -6,6 +6,7 @@ from cudnn_fe._backend.device import Device
 from cudnn_fe._backend.enums import HeurMode, TensorReordering
 from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._graph.key import structure
+from cudnn_fe._graph.layout import axis_order
 from cudnn_fe._graph.lowering import Target
 from cudnn_fe._plans.filters import Filters
 from cudnn_fe._runtime.slots import Slot
@@ -53,6 +54,10 @@ class Job:
     def gpu(self) -> str:
         """The model of GPU. Plans move between devices, and profiles, that agree in it."""
         return f"{self.where.name} (sm{self.where.sm}, {self.where.multiprocessors} SMs)"
+
+    def layouts(self) -> list[list[int]]:
+        """For each tensor, the axes that are not broadcast, from fastest to slowest."""
+        return [[axis for axis in axis_order(x.dim, x.stride) if x.dim[axis] > 1] for x in self.graph._used]
 
     def slots(self, labels: Mapping[Tensor_attributes, str] | None = None) -> tuple[Slot, ...]:
         written = self.graph._written()

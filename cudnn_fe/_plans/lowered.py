@@ -7,7 +7,7 @@ from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.lowering import Lowering, primitives, require_connected
 from cudnn_fe._plans.build import Build, Choice
-from cudnn_fe._plans.engines import KernelCache, OperationGraph, workspace_size
+from cudnn_fe._plans.engines import KernelCache, OperationGraph, serialize, workspace_size
 from cudnn_fe._plans.remedies import remedies
 from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Step
 
@@ -15,6 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from cudnn_fe._backend.descriptor import Descriptor
     from cudnn_fe._plans.engines import EngineConfig
     from cudnn_fe._plans.job import Job
 
@@ -55,9 +56,22 @@ class Lowered:
     def build(self, config: EngineConfig, kernels: KernelCache | None = None) -> Build:
         if self.job.dynamic_shapes and BehaviorNote.RUNTIME_COMPILATION in config.notes:
             kernels = kernels or self.job.kernel_cache or KernelCache()
-        plan = config.build(kernels)
+        plan = self._plan(config, kernels)
         steps, choice = (
             [Step(plan, self.sources, self.own_workspace)],
             Choice(config.engine, config.knobs, config.notes),
         )
         return Build(self.job, steps, self.own_workspace + workspace_size(plan), [choice], kernels=kernels)
+
+    def _plan(self, config: EngineConfig, kernels: KernelCache | None) -> Descriptor:
+        """cuDNN's kernel cache offers a kernel to any graph of the same topology, and is then often wrong.
+
+        So one is taken only for the layouts that it was compiled for, and only if it reads its shapes from the plan.
+        Attention's, in 9.19, keeps those of the first graph.
+        """
+        if kernels is None or not kernels._serves(self.job.layouts()):
+            return config.build()
+        was_cached, plan = kernels._has(config), config.build(kernels)
+        if not was_cached or b'"shape_from_' in serialize(plan):
+            return plan
+        return self.operation_graph().configure(config.engine, config.knobs).build()  # the first keeps its kernel

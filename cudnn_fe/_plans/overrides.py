@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import BehaviorNote
-from cudnn_fe._backend.errors import Error
+from cudnn_fe._backend.errors import CacheMissError, Error
 from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._backend.log import debug
-from cudnn_fe._graph.layout import axis_order
 from cudnn_fe._plans.build import Build
+from cudnn_fe._plans.cache import cache
+from cudnn_fe._plans.engines import KernelCache
 from cudnn_fe._plans.lowered import Lowered
 
 TYPE_CHECKING = False
@@ -20,31 +21,36 @@ _OVERRIDING_VERSIONS = range(91800, 92100)  # later ones take overrides only for
 _VECTOR_BITS = 128
 
 
+def may_adapt(job: Job) -> bool:
+    tags = [node.operation.tag for node in job.graph._nodes]
+    return tags.count("MATMUL") == 1 and set(tags) <= {"MATMUL", "POINTWISE", "REDUCTION"}
+
+
 def reshaped(build: Build, built: Job, wanted: Job) -> Build | None:
-    """A build of `wanted` with the kernels of `build`, or None if it needs others. Nothing is compiled."""
-    if len(build.choices) > 1:
+    """A build of `wanted` with the engine and kernels of `build`, or None if it needs others."""
+    if len(build.choices) > 1 or not may_adapt(wanted):
         return None
     lowered, (choice,) = Lowered(wanted), build.choices
     is_compiled = BehaviorNote.RUNTIME_COMPILATION in choice.notes
     if is_compiled and (overridden := _overridden(build, Lowered(built), lowered)):
         return overridden
-    if _layouts(built) != _layouts(wanted):  # the kernel cache would offer its kernel all the same
+    if is_compiled and built.layouts() != wanted.layouts():
         return None
     try:
         config = lowered.operation_graph().configure(choice.engine, choice.knobs)
         if any(node.objection(config) for node in lowered.nodes):
             return None
-        if is_compiled and (build.kernels is None or not build.kernels._has(config)):
-            return None
-        return lowered.build(config, build.kernels)
+        if not is_compiled:
+            return lowered.build(config)
+        build.kernels = kernels = build.kernels or KernelCache()  # cuDNN does not find kernels that it has loaded
+        if kernels._has(config):
+            return lowered.build(config, kernels)
+        return cache._count_build(wanted, lambda: lowered.build(config, kernels))
+    except CacheMissError:
+        raise
     except Error as error:
         debug("%s does not take these shapes: %s", choice.name, error)
         return None
-
-
-def _layouts(job: Job) -> list[list[int]]:
-    """For each tensor, the axes that are not broadcast, from fastest to slowest."""
-    return [[axis for axis in axis_order(x.dim, x.stride) if x.dim[axis] > 1] for x in job.graph._used]
 
 
 def _overridden(build: Build, old: Lowered, new: Lowered) -> Build | None:

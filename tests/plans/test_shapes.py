@@ -1,11 +1,14 @@
 """The kernel cache, shape overrides and `jit`."""
 
+import json
+
 import numpy as np
 import pytest
 from small import convolution, fusion
 from support import HALF, assert_close, profile, random_inputs, run, verify
 
 import cudnn_fe as fe
+from cudnn_fe._plans.engines import serialize
 
 pytestmark = pytest.mark.cudnn
 COMPILED = [fe.BehaviorNote.RUNTIME_COMPILATION]
@@ -44,20 +47,19 @@ def plain(device, rows, **options):
 @pytest.mark.parametrize("define", [plain, fusion])
 def test_with_shapes(device, since, define):
     plan = define(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
-    if plan.path is not None:  # without a GPU, cuDNN cannot load stored kernels into a kernel cache
-        plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
+    plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
     for rows, stride in [(5, None), (33, (8192, 128, 1)), (300, None)]:
         other = plan.with_shapes({plan.inputs[0]: ((1, rows, 64), stride)})
         other = fe.Plan.from_bytes(other.to_bytes(), device=device) if rows == 33 else other
         assert other.outputs[0].dim == (1, rows, 32) and plan.outputs[0].dim == (1, 64, 32)
         assert bool(other._build.program.steps[0].overrides) == (define is plain)
         assert_right(other)
-    assert since()[2] == 1
+    assert since()[2] == (1 if define is plain else 2)  # a loaded plan has no kernel cache until it needs one
 
 
-def assert_right(plan):
+def assert_right(plan, scale=None):
     if plan.path is not None:
-        values, (y,) = random_inputs(plan.inputs), plan.outputs
+        values, (y,) = random_inputs(plan.inputs, {x: scale for x in plan.inputs if x.is_pass_by_value}), plan.outputs
         assert_close(run(plan, values)[y], fe.reference.evaluate(plan.graph, values)[y], HALF)
 
 
@@ -114,10 +116,9 @@ def test_a_varying_axis_takes_few_builds(since):
     assert since()[2] == 4  # 1, 16, 32 and 64
 
 
-@pytest.mark.gpu
-def test_buckets_on_disk_serve_every_length(folder, since):
+def test_buckets_on_disk_serve_every_length(device, folder, since):
     def lengths(*sizes):
-        function = fe.jit(attention, varying={"q": 2, "k": 2, "v": 2})
+        function = fe.jit(attention, varying={"q": 2, "k": 2, "v": 2}, device=device)
         for size in sizes:
             assert_right(function.plan(*[host(1, 2, size, 64)] * 3))
 
@@ -128,16 +129,35 @@ def test_buckets_on_disk_serve_every_length(folder, since):
     assert since()[1:] == (1, 1)
 
 
-@pytest.mark.parametrize(
-    ("function", "most"), [(lambda g, x, w: g.conv_fprop(x, w), 4), (lambda g, x, w: g.rmsnorm(x, w, epsilon=0.1), 1)]
-)
-def test_other_operations_may_vary_too(device, since, function, most):
-    """Convolutions make no use of the kernel cache, so they may need a build for each shape."""
-    function = fe.jit(function, varying={"x": 0}, device=device)
+def test_other_operations_are_built_for_each_size(device, since):
+    function = fe.jit(lambda g, x, w: g.conv_fprop(x, w), varying={"x": 0}, device=device)
     for batch in (3, 4, 9):
-        x, w = (host(size, 4, 4, 16).transpose(0, 3, 1, 2) for size in (batch, 1))
-        assert_right(function.plan(x, w))
-    assert since()[2] <= most
+        assert_right(function.plan(*(host(size, 4, 4, 16).transpose(0, 3, 1, 2) for size in (batch, 8))))
+    assert since()[2] == 3
+
+
+@pytest.mark.parametrize("is_token_major", [False, True])
+@pytest.mark.parametrize("queries", [(1, 1, 1), (20, 25, 32)])
+def test_attention_with_batches_and_grouped_heads(device, since, is_token_major, queries):
+    def function(g, q, k, v, scale):
+        return g.sdpa(q, k, v, attn_scale=scale, causal_mask_bottom_right=True)[0]
+
+    def array(heads, length):
+        return host(3, length, heads, 64).transpose(0, 2, 1, 3) if is_token_major else host(3, heads, length, 64)
+
+    function = fe.jit(function, varying={"q": 2, "k": 2, "v": 2}, device=device)
+    for rows, keys in zip(queries, (70, 101, 128), strict=True):
+        assert_right(function.plan(array(4, rows), array(2, keys), array(2, keys), 0.1), scale=0.1)
+    assert since()[2] == 1
+
+
+def test_a_kernel_cache_never_gives_attention_the_shapes_of_another(device):
+    kernels, files = fe.KernelCache(), []
+    for length in (130, 200):
+        g = fe.Graph(io_data_type=HALF, device=device, kernel_cache=kernels)
+        plan = verify(g, [attention(g, *(g.tensor([1, 2, length, 64]) for _ in "qkv"))])
+        files.append(json.loads(serialize(plan._build.program.steps[0].plan))["engine"]["payload"])
+    assert files[0] != files[1]
 
 
 def assert_matches(actual, expected):

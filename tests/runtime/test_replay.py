@@ -17,7 +17,7 @@ def test_replay_is_the_default(case):
     arrays, expected = case.call()
     case.plan.execute(*arrays)
     assert_matches(arrays[-1], expected)
-    assert (case.plan.path, case.plan.path_reason) == ("replay", "")
+    assert case.plan.path in case.paths("replay") and (case.plan.path == "replay") == (case.plan.path_reason == "")
 
 
 @every_path
@@ -29,7 +29,7 @@ def test_a_new_call_changes_only_later_launches(case, path):
         plan.execute(*arrays)
     for arrays, expected in calls:
         assert_matches(arrays[-1], expected)
-    assert plan.path == path
+    assert plan.path in case.paths(path)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name != "fill"])  # atomic additions have no fixed order
