@@ -159,3 +159,10 @@ def test_the_reference_against_pytorch(mode):
     g = exact_graph()
     y = g.pointwise(*(g.tensor(x.shape) for x in inputs), mode=mode, axis=1 if mode is Mode.GEN_INDEX else None)
     assert_reference(g, inputs, {y: expected}, 1e-12)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gen_index_after_a_batched_matmul(device, axis):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    product = g.matmul(g.tensor([3, 48, 64]), g.tensor([3, 64, 40]))
+    verify(g, [g.add(product, g.gen_index(product, axis=axis))])
