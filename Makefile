@@ -2,8 +2,9 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 PIP := $(BIN)/pip install --quiet
-# A machine without a GPU gets CUDA 12, to match the user-mode driver that is fetched for it.
-CUDA ?= $(if $(shell nvidia-smi 2>/dev/null | grep -E 'CUDA[A-Z ]* Version: 1[3-9]'),13,12)
+# The CUDA version of the GPU's driver. A machine without a GPU gets 12, to match the user-mode driver fetched for it.
+GPU := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: \([0-9]*\).*/\1/p')
+CUDA ?= $(if $(filter-out 12,$(GPU)),13,12)
 CUDNN := nvidia-cudnn-cu$(CUDA)==9.19.0.56
 COMPILED := $(subst /,.,$(basename $(shell find cudnn_fe -name '*.pyx')))
 WORKERS ?= auto
@@ -52,7 +53,7 @@ install: .venv/base
 # PyTorch may bring a cuDNN of its own into the same folder, so ours goes in again after it.
 .venv/test: .venv/base requirements/test.txt tools/fetch_clients.py
 	$(PIP) -r requirements/test.txt
-	$(if $(wildcard /dev/nvidiactl),$(PIP) timm $(if $(filter 12,$(CUDA)),torch==2.9.1))
+	$(if $(GPU),$(PIP) timm $(if $(filter 12,$(CUDA)),torch==2.9.1))
 	test $$($(BIN)/pip list 2>/dev/null | grep -c '^nvidia-cudnn-cu') = 1 || $(PIP) --no-deps --force-reinstall $(CUDNN)
 	$(PIP) --no-deps nvidia-cudnn-frontend==1.35.1
 	$(PIP) --no-deps --upgrade --target $(CUDNN_FE_TEST_OLD_PEER) nvidia-cudnn-frontend==1.18.0
