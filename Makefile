@@ -13,6 +13,7 @@ export PATH := $(BIN):$(PATH)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.driver
 export CUDNN_FE_TEST_OLD_PEER := $(CURDIR)/.venv/old-peer
 export CUDNN_FE_TEST_CLIENTS := $(CURDIR)/.venv/clients
+export CUDNN_FE_TEST_NEW_CUDNN := $(CURDIR)/.venv/new-cudnn
 
 .PHONY: demo test lint bench generate install clean
 
@@ -57,6 +58,7 @@ install: .venv/base
 	test $$($(BIN)/pip list 2>/dev/null | grep -c '^nvidia-cudnn-cu') = 1 || $(PIP) --no-deps --force-reinstall $(CUDNN)
 	$(PIP) --no-deps nvidia-cudnn-frontend==1.35.1
 	$(PIP) --no-deps --upgrade --target $(CUDNN_FE_TEST_OLD_PEER) nvidia-cudnn-frontend==1.18.0
+	$(PIP) --no-deps --upgrade --target $(CUDNN_FE_TEST_NEW_CUDNN) nvidia-cudnn-cu$(CUDA)==9.29.0.40
 	python tools/fetch_clients.py $(CUDNN_FE_TEST_CLIENTS)
 	touch $@
 

@@ -44,6 +44,7 @@ _TENSOR: dict[str, Any] = {
     "vector_count": 1,
     "vector_dimension": -1,
     "ragged_offset": None,
+    "ragged_offset_multiplier": 1,
 }
 
 

@@ -114,6 +114,8 @@ cdef class Writer:
             self.number(INTEGER, tensor.alignment)
             self.number(INTEGER, tensor._byte_offset)
         self.value(tensor._base)
+        if tensor.offset_multiplier != 1:
+            self.number(INTEGER, tensor.offset_multiplier)
         return self.value(tensor.ragged_offset)
 
     cdef int graph(self, Builder graph) except -1:

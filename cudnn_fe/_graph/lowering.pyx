@@ -139,8 +139,14 @@ cdef class Lowering:
         if inner is not None:
             inner.finalize()
             outer.put(operation.nested.attribute, c.TYPE_BACKEND_DESCRIPTOR, inner)
+        if hasattr(node, "lower_parts"):  # descriptors within its own, which no table describes
+            node.lower_parts(self, outer)
         outer.finalize()
         return outer
+
+    def described(self, Node node not None, Tensor_attributes tensor not None) -> tuple[Descriptor, int]:
+        """The descriptor of a tensor, and the uid that cuDNN knows it by."""
+        return self.tensor(node, tensor), list(self.descriptors).index(tensor) + 1
 
     cdef Descriptor result(self, Node node, Tensor_attributes tensor):
         self.written[tensor._base or tensor] = tensor
@@ -185,6 +191,8 @@ cdef class Lowering:
         if tensor.ragged_offset is not None:
             ragged_offset = self.tensor(node, tensor.ragged_offset)
             descriptor.put(c.ATTR_TENSOR_RAGGED_OFFSET_DESC, c.TYPE_BACKEND_DESCRIPTOR, ragged_offset)
+        if tensor.offset_multiplier != 1:
+            descriptor.put(c.ATTR_TENSOR_RAGGED_OFFSET_MULTIPLIER, c.TYPE_INT64, tensor.offset_multiplier)
         descriptor.finalize()
         return descriptor
 

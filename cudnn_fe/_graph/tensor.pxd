@@ -23,7 +23,7 @@ cdef class Tensor_attributes:
     cdef readonly bint is_virtual, is_pass_by_value
     cdef object reordering, uid
     cdef Tensor_attributes ragged_offset
-    cdef int64_t alignment, vector_count, vector_dimension
+    cdef int64_t alignment, vector_count, vector_dimension, offset_multiplier
 
     cdef Context context
     cdef long epoch

@@ -128,6 +128,7 @@ cdef class Tensor_attributes:
         self.name, self.reordering = "", NOT_REORDERED
         self.dim = self.declared_dim = self.stride = self.declared_stride = ()
         self.alignment, self.vector_count, self.vector_dimension = DEFAULT_ALIGNMENT, 1, -1
+        self.offset_multiplier = 1
 
     def __init__(self, value=None):
         if value is not None:
@@ -272,6 +273,18 @@ cdef class Tensor_attributes:
         self.ragged_offset = value
         return self
 
+    def get_ragged_offset_multiplier(self) -> int:
+        return self.offset_multiplier
+
+    def set_ragged_offset_multiplier(self, value) -> Tensor_attributes:
+        """Let the ragged offsets count units of so many elements, such as tokens. It needs cuDNN 9.24."""
+        value = integer(value, "ragged_offset_multiplier")
+        if value < 1:
+            raise InvalidGraphError(f"ragged_offset_multiplier is {value}; the least is 1")
+        self.change()
+        self.offset_multiplier = value
+        return self
+
     def validate(self) -> None:
         """Raise InvalidGraphError unless the description is complete and consistent."""
         problem = self.defect()
@@ -304,7 +317,7 @@ cdef class Tensor_attributes:
         twin.stride = twin.declared_stride = self.stride
         twin.is_virtual, twin.is_pass_by_value, twin.value = self.is_virtual, self.is_pass_by_value, self.value
         twin.reordering, twin.uid, twin.ragged_offset = self.reordering, self.uid, self.ragged_offset
-        twin.alignment = self.alignment
+        twin.alignment, twin.offset_multiplier = self.alignment, self.offset_multiplier
         twin.vector_count, twin.vector_dimension = self.vector_count, self.vector_dimension
         return twin
 
@@ -370,6 +383,8 @@ cdef class Tensor_attributes:
             return f"has the negative uid {self.uid}"
         if self.vector_count < 1 or not (-1 if self.vector_count == 1 else 0) <= self.vector_dimension < rank:
             return f"has vectors of {self.vector_count} on axis {self.vector_dimension}, and rank {rank}"
+        if self.offset_multiplier != 1 and self.ragged_offset is None:
+            return "has a ragged_offset_multiplier, but no ragged offset"
         if self.is_pass_by_value:
             return by_value_defect(self, volume)
         return None if self.value is None else "is a scalar constant, so it must be passed by value"
@@ -393,7 +408,7 @@ cdef tuple traits(Tensor_attributes tensor, bint strict, bint nested=False):
         return ()
     logical = (
         tensor.data_type, tensor.dim, tensor.is_virtual, tensor.is_pass_by_value, repr(tensor.value),
-        tensor.reordering, tensor.vector_count, tensor.vector_dimension,
+        tensor.reordering, tensor.vector_count, tensor.vector_dimension, tensor.offset_multiplier,
         () if nested else traits(tensor.ragged_offset, strict, True),
     )
     return (*logical, tensor.name, tensor.uid, tensor.stride, tensor.alignment) if strict else logical

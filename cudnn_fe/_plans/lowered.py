@@ -48,13 +48,18 @@ class Lowered:
     def operation_graph(self) -> OperationGraph:
         job = self.job
         try:
-            return OperationGraph(self.lowering.operations, job.where, job.sm_count, job.dynamic_shapes)
+            return OperationGraph(self.lowering.operations, job.where, job.sm_count, self._is_dynamic)
         except NotSupportedError as error:
             error.args = (f"{error}{remedies(self.nodes)}",)
             raise
 
+    @property
+    def _is_dynamic(self) -> bool:
+        """Unified attention has no engine for dynamic shapes, so each of its shapes is built apart."""
+        return self.job.dynamic_shapes and all(node.operation.tag != "UNIFIED_SDPA" for node in self.nodes)
+
     def build(self, config: EngineConfig, kernels: KernelCache | None = None) -> Build:
-        if self.job.dynamic_shapes and BehaviorNote.RUNTIME_COMPILATION in config.notes:
+        if self._is_dynamic and BehaviorNote.RUNTIME_COMPILATION in config.notes:
             kernels = kernels or self.job.kernel_cache or KernelCache()
         plan = self._plan(config, kernels)
         steps, choice = (

@@ -52,6 +52,7 @@ class Declaring(Executor):
         reordering_type: enums.tensor_reordering | None = enums.tensor_reordering.NONE,
         name: str = "",
         uid: int | None = -1,
+        ragged_offset_multiplier: int = 1,
     ) -> Tensor:
         """Declare a tensor. It is row-major unless `stride` says otherwise."""
         core = self._core.tensor(
@@ -65,7 +66,7 @@ class Declaring(Executor):
             ragged_offset=self._native(ragged_offset),
             reordering_type=self._native(reordering_type),
         )
-        return self._spelled(core)
+        return self._spelled(core.set_ragged_offset_multiplier(ragged_offset_multiplier))
 
     def tensor_like(self, input: Any, name: str = "", is_virtual: bool = False) -> Tensor:
         """Declare a tensor like another or like an array. An array in host memory makes one passed by value."""

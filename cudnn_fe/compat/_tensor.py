@@ -117,6 +117,12 @@ class tensor:
     def set_ragged_offset(self, ragged_offset: tensor | None) -> tensor:
         return self._set(self._core.set_ragged_offset, getattr(ragged_offset, "_core", ragged_offset))
 
+    def get_ragged_offset_multiplier(self) -> int:
+        return self._core.get_ragged_offset_multiplier()
+
+    def set_ragged_offset_multiplier(self, value: int, /) -> tensor:
+        return self._set(self._core.set_ragged_offset_multiplier, value)
+
     def get_vector_count(self) -> int:
         return self._core.get_vector_count()
 

@@ -37,12 +37,14 @@ def softmax(a: Any, p: Array, sink: Array | None = None) -> dict[str, Array]:
 
 @meaning("SDPA", "UNIFIED_SDPA")
 def forward(a: Any, **x: Any) -> dict[str, Array]:
+    x |= {name[3:]: np.diff(x[name].ravel()) for name in ("cu_seq_len_q", "cu_seq_len_kv") if name in x}
     q, k, v = _operands(a, x)
     results = softmax(a, _masked(a, x, _Modifiers(a, x).apply("score_mod", _logits(x, q, k))), x.get("sink_token"))
     mask, scale = _dropout(a, x, results["S"].shape)
     weights = results["S"] * mask * scale
     o = _quantized(weights, x.get("scale_s"), x.get("descale_s"), a.Q.data_type) @ v
     amaxes = {"Amax_S": np.abs(weights).max(), "Amax_O": np.abs(o).max()}
+    results["Stats"] /= np.log(2) if a.stats_use_log2 else 1
     return results | amaxes | {"O": o * x.get("scale_o", 1), "RNG_DUMP": mask}
 
 

@@ -31,6 +31,14 @@ def without_lengths(tensors, a):
     a.set_padding_mask(False).set_seq_len_q(None).set_seq_len_kv(None)
 
 
+def multiplied(tensors, a):
+    tensors["q"].set_ragged_offset_multiplier(64)
+
+
+def half_cumulative(tensors, a):
+    a.set_seq_len_q(None).set_cu_seq_len_q(tensors["q"].get_ragged_offset())
+
+
 REFUSALS = [
     refused("Bias, .* stride 1 on its last axis", Case(bias="qk"), restrided("bias", 4096, 4096, 1, 64)),
     refused("V, .* stride 1 on its last axis", Case(), restrided("v", 16384, 4096, 1, 64)),
@@ -72,6 +80,10 @@ REFUSALS = [
     refused("DSINK_TOKEN would be wrong", RAGGED_BACKWARD.but(sink=True), version=92900),
     refused("only some heads", ONE_QUERY, lambda tensors, a: tensors["o"].set_ragged_offset(None)),
     refused("power of two", Case(padding=True, paged="v", page_size=12)),
+    refused("multiplier of Q needs cuDNN 9.24", RAGGED, multiplied),
+    refused("multiplier of Q is only for forward", RAGGED_BACKWARD, multiplied, version=92900),
+    refused("needs the UNIFIED implementation", RAGGED.but(implementation="COMPOSITE"), multiplied, version=92900),
+    refused("cannot be mixed", RAGGED, half_cumulative, version=92400),
     refused("UNIFIED implementation excludes right_bound", Case(right=0, implementation="UNIFIED")),
     refused("UNIFIED implementation excludes SEQ_LEN_Q", Case(padding=True, implementation="UNIFIED"), version=91400),
     refused("Block_mask needs .* excludes Bias", Case(block_mask=True, bias="qk")),

@@ -146,7 +146,7 @@ def attention(s):
         *results, stats = s.g.sdpa(*operands, generate_stats=s.pick([True, False]), **options)
         s.output(stats, "FLOAT")
     for result, dim in zip(results, dims, strict=False):
-        s.output(result.set_dim(dim).set_stride(list(layout(dim))))
+        s.output(result.set_dim(dim).set_stride(list(layout(tuple(dim)))))
 
 
 FAMILIES = {family.__name__: family for family in (convolution, matmul, norm, attention)}

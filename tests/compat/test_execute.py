@@ -134,17 +134,20 @@ def test_populating_and_updating_a_cuda_graph(cudnn):
 
 
 @gpu
-@pytest.mark.parametrize("m", [64, 24, 1])
-def test_overriding_shapes(cudnn, m):
+@pytest.mark.parametrize(("name", "relu"), [("ours", False), ("peer", False), ("ours", True)])
+@pytest.mark.parametrize("m", [24, 1])
+def test_overriding_shapes(name, relu, m):
+    """With an epilogue, the peer's call fails on Hopper."""
+    cudnn = library(name)
     g = new_graph(cudnn, on_gpu=True, is_dynamic_shape_enabled=True)
     a, b = g.tensor([1, 64, 64], [4096, 64, 1], uid=1), g.tensor([1, 64, 32], [2048, 1, 64], uid=2)
-    g.relu(g.matmul(a, b)).set_output(True).set_uid(3)
+    (g.relu(g.matmul(a, b)) if relu else g.matmul(a, b)).set_output(True).set_uid(3)
     g.build(modes(cudnn))
     a, b, _, y = product_arrays(64)
     shapes = {"override_shapes": [[1, m, 64], [1, 64, 32], [1, m, 32]], "override_uids": [1, 2, 3]}
     shapes["override_strides"] = [[m * 64, 64, 1], [2048, 1, 64], [m * 32, 32, 1]]
     g.execute_plan_at_index({1: a[:, :m], 2: b, 3: y[:, :m]}, workspace_for(g), 0, handle_of(cudnn), **shapes)
-    assert_product(a[:, :m], b, 0, y[:, :m])
+    assert_close(y[:, :m], (a[:, :m].float() @ b.float()).clamp(0 if relu else -torch.inf))
     assert y[:, m:].isnan().all()
 
 

@@ -108,6 +108,8 @@ class SDPA_attributes(ScoreTerms, Masks, ForwardScales):
     Page_table_K = Input(optional=True, keyword="paged_attention_k_table", since=90500)
     Page_table_V = Input(optional=True, keyword="paged_attention_v_table", since=90500)
     Block_mask = Input(optional=True, since=91400)
+    CU_SEQ_LEN_Q = Input(optional=True, since=92400)
+    CU_SEQ_LEN_KV = Input(optional=True, since=92400)
     O = Output()  # no-cython-lint
     Stats = Output(data_type=FLOAT, when=lambda a: a.generate_stats)
     Amax_S = _amax()
@@ -119,6 +121,8 @@ class SDPA_attributes(ScoreTerms, Masks, ForwardScales):
     max_seq_len_kv = Option(int, keyword="paged_attention_max_seq_len_kv")
     implementation = Option(AttentionImplementation, default=AttentionImplementation.AUTO)
     mma_core_mode = Option(DataType)
+    unfuse_fma = Option(bool, default=False, since=92200)
+    stats_use_log2 = Option(bool, default=False, since=92700)
 
     def set_is_inference(self, value):
         """The opposite of `set_generate_stats`."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._ops.attention.problem import STATISTICS, Problem
+from cudnn_fe._ops.attention.problem import NEWER_OPTIONS, NEWER_PORTS, STATISTICS, Problem
 from cudnn_fe._ops.attention.steps import (
+    MASKED,
     band,
     random_mask,
     reduced,
@@ -45,7 +46,14 @@ def allow_two_queries(p: Problem) -> None:
 
 def unified(g: Any, p: Problem) -> None:
     inputs = (p.Attn_scale, p.Block_mask, p.SEQ_LEN_Q, p.SEQ_LEN_KV, p.Page_table_K, p.Page_table_V)
-    g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats)
+    options = {name.lower(): getattr(p, name) for name in (*NEWER_PORTS, *NEWER_OPTIONS)}
+    if p.has_band:
+        options |= {"masked": MASKED, "left_bound": p.left_bound, "right_bound": p.right_bound}
+    options |= {
+        "is_bottom_right": p.is_bottom_right,
+        "has_softmax": p.version >= 92100 and bool(p.Stats or p.SINK_TOKEN),
+    }
+    g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats, key_length=p.s_kv, **options)
 
 
 def composite(g: Any, p: Problem) -> None:

@@ -129,6 +129,8 @@ cdef class AttentionNode(Node):
             self.check_small(port, tensor, ONE, SCALARS[port])
         elif port in ("SEQ_LEN_Q", "SEQ_LEN_KV"):
             self.check_small(port, tensor, (full[0], 1, 1, 1), INT32)
+        elif port in ("CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV"):
+            self.check_small(port, tensor, (full[0] + 1, 1, 1, 1), INTEGERS)
         elif port in ("Bias", "Dropout_mask"):
             self.check_broadcasts(port, tensor, full)
         elif port == "SINK_TOKEN":
@@ -159,7 +161,11 @@ cdef class AttentionNode(Node):
             is_causal, values["diagonal_alignment"] = True, DiagonalAlignment.BOTTOM_RIGHT
         if is_causal:
             values.setdefault("right_bound", 0)
-        cdef int lengths = ("SEQ_LEN_Q" in values) + ("SEQ_LEN_KV" in values)
+        cdef int lengths = 0
+        for plain, cumulative in (("SEQ_LEN_Q", "CU_SEQ_LEN_Q"), ("SEQ_LEN_KV", "CU_SEQ_LEN_KV")):
+            if plain in values and cumulative in values:
+                self.fail(f"{plain} and {cumulative} are both set; choose one")
+            lengths += plain in values or cumulative in values
         if "padding_mask" in values and lengths < 2:
             self.fail("padding_mask needs both SEQ_LEN_Q and SEQ_LEN_KV")
         if lengths and "padding_mask" not in values and "score_mod" not in values:
@@ -218,7 +224,7 @@ cdef class ForwardNode(AttentionNode):
     cdef int check_pages(self, dict values, tuple full) except -1:
         cdef Tensor_attributes table
         cdef int64_t page_size
-        if "SEQ_LEN_Q" not in values or "SEQ_LEN_KV" not in values:
+        if ("SEQ_LEN_Q" not in values and "CU_SEQ_LEN_Q" not in values) or "SEQ_LEN_KV" not in values:
             self.fail("paged caches need SEQ_LEN_Q and SEQ_LEN_KV, and padding_mask")
         if values.setdefault("max_seq_len_kv", full[3]) != full[3]:
             self.fail(f"max_seq_len_kv is {values['max_seq_len_kv']}, but the unpaged cache has {full[3]} keys")

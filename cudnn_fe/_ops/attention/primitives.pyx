@@ -1,12 +1,15 @@
 """The backend operations that only attention uses."""
 
-from cudnn_fe._graph.attributes import Attributes, Input, Output
+from cudnn_fe._backend.enums import DataType, PointwiseMode
+from cudnn_fe._graph.attributes import Attributes, Input, Option, Output
 from cudnn_fe._graph.layout import row_major
 from cudnn_fe._graph.registry import operation
 
 cimport cython
 
 from cudnn_fe._backend cimport cudnn as c
+from cudnn_fe._backend.descriptor cimport Descriptor, create
+from cudnn_fe._graph.attributes cimport Field
 from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes
 
@@ -42,7 +45,78 @@ class PagedCacheLoad_attributes(Attributes):
     yOut = Output(c.ATTR_OPERATION_PAGED_CACHE_LOAD_YDESC, keyword="y_out")
 
 
-@operation("UNIFIED_SDPA", Node, c.BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR, method="_unified_sdpa", since=91301)
+@cython.final
+cdef class UnifiedNode(Node):
+    """From cuDNN 9.21 the operation holds a graph that masks its scores, and a softmax that has the sink and Stats."""
+
+    cdef int attribute_of(self, Field field) except -2:
+        return -1 if field.name == "Stats" and self.attributes.has_softmax else field.attribute
+
+    def lower_parts(self, lowering, Descriptor operation not None):
+        a = self.attributes
+        if a.Masked is not None:
+            self.add_band(lowering, operation)
+        if a.has_softmax:
+            softmax = self.part(lowering, c.BACKEND_OPERATION_SOFTMAX_DESCRIPTOR, {
+                c.ATTR_OPERATION_SOFTMAX_XDESC: self.scores(), c.ATTR_OPERATION_SOFTMAX_YDESC: self.scores(),
+                c.ATTR_OPERATION_SOFTMAX_STATS_DESC: a.Stats, c.ATTR_OPERATION_SOFTMAX_SINK_DESC: a.SINK_TOKEN,
+            })
+            if a.stats_use_log2:
+                softmax.put(c.ATTR_OPERATION_SOFTMAX_STATS_LOG2, c.TYPE_BOOLEAN, True)
+            softmax.finalize()
+            operation.put(c.ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC, c.TYPE_BACKEND_DESCRIPTOR, softmax)
+
+    cdef int add_band(self, lowering, Descriptor operation) except -1:
+        """A mask for each bound. One that is given the lengths aligns its diagonal at the bottom right."""
+        cdef Descriptor mask, graph = create(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        a, masks = self.attributes, []
+        first = scores = self.scores()
+        lengths = {
+            c.ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_QDESC: a.SEQ_LEN_Q,
+            c.ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_KVDESC: a.SEQ_LEN_KV,
+            c.ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_QDESC: a.CU_SEQ_LEN_Q,
+            c.ATTR_OPERATION_DIAGONAL_BAND_MASK_CU_SEQ_LEN_KVDESC: a.CU_SEQ_LEN_KV,
+        } if a.is_bottom_right else {}
+        for bound, attribute, comparison in (
+            (a.Right_bound, c.ATTR_OPERATION_DIAGONAL_BAND_MASK_SHIFT_RIGHT_BOUND_DESC, PointwiseMode.CMP_GE),
+            (a.Left_bound, c.ATTR_OPERATION_DIAGONAL_BAND_MASK_LEFT_BOUND_DESC, PointwiseMode.CMP_GT),
+        ):
+            if bound is None:
+                continue
+            unmasked, scores = scores, self.scores()
+            mask = self.part(lowering, c.BACKEND_OPERATION_DIAGONAL_BAND_MASK_DESCRIPTOR, lengths | {
+                attribute: bound._at_rank(4) if bound.get_pass_by_value() else None,
+                c.ATTR_OPERATION_DIAGONAL_BAND_MASK_XDESC: unmasked,
+                c.ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC: a.Masked._at_rank(4),
+                c.ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC: scores,
+            })
+            mask.put(c.ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE, c.TYPE_POINTWISE_MODE, comparison)
+            mask.finalize()
+            masks.append(mask)
+        graph.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(masks))
+        graph.finalize()
+        operation.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH, c.TYPE_BACKEND_DESCRIPTOR, graph)
+        operation.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID, c.TYPE_INT64, lowering.described(self, first)[1])
+        operation.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID, c.TYPE_INT64, lowering.described(self, scores)[1])
+
+    cdef Descriptor part(self, lowering, int kind, dict tensors):
+        cdef Descriptor descriptor = create(kind)
+        for attribute, tensor in tensors.items():
+            if tensor is not None:
+                descriptor.put(attribute, c.TYPE_BACKEND_DESCRIPTOR, lowering.described(self, tensor)[0])
+        return descriptor
+
+    cdef Tensor_attributes scores(self):
+        dim = (*self.port("Q").dim[:3], self.attributes.key_length)
+        tensor = Tensor_attributes().set_dim(dim).set_stride(row_major(dim))
+        return tensor.set_data_type(DataType.FLOAT).set_is_virtual(True)
+
+
+def _fp8(int attribute):
+    return Input(attribute, optional=True, since=92500)
+
+
+@operation("UNIFIED_SDPA", UnifiedNode, c.BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR, method="_unified_sdpa", since=91301)
 class UnifiedAttributes(Attributes):
     """What SDPA expands to in its unified form. That node has checked and inferred everything."""
 
@@ -55,5 +129,24 @@ class UnifiedAttributes(Attributes):
     SEQ_LEN_KV = Input(c.ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC, optional=True, since=91500)
     Page_table_K = Input(c.ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC, optional=True, since=91500)
     Page_table_V = Input(c.ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC, optional=True, since=91500)
+    CU_SEQ_LEN_Q = Input(c.ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_QDESC, optional=True, since=92400)
+    CU_SEQ_LEN_KV = Input(c.ATTR_OPERATION_SDPA_FWD_CU_SEQ_LEN_KVDESC, optional=True, since=92400)
+    Descale_Q = _fp8(c.ATTR_OPERATION_SDPA_FWD_DESCALE_QDESC)
+    Descale_K = _fp8(c.ATTR_OPERATION_SDPA_FWD_DESCALE_KDESC)
+    Descale_V = _fp8(c.ATTR_OPERATION_SDPA_FWD_DESCALE_VDESC)
+    Descale_S = _fp8(c.ATTR_OPERATION_SDPA_FWD_DESCALE_SDESC)
+    Scale_S = _fp8(c.ATTR_OPERATION_SDPA_FWD_SCALE_SDESC)
+    Scale_O = _fp8(c.ATTR_OPERATION_SDPA_FWD_SCALE_ODESC)
+    SINK_TOKEN = Input(optional=True, since=92100)
+    Masked = Input(optional=True, data_type=DataType.FLOAT, since=92100)
+    Left_bound = Input(optional=True, data_type=DataType.INT32)
+    Right_bound = Input(optional=True, data_type=DataType.INT32)
     O = Output(c.ATTR_OPERATION_SDPA_FWD_ODESC)  # no-cython-lint
     Stats = Output(c.ATTR_OPERATION_SDPA_FWD_STATSDESC, returned=False)
+    Amax_S = Output(c.ATTR_OPERATION_SDPA_FWD_AMAX_SDESC, returned=False, since=92500)
+    Amax_O = Output(c.ATTR_OPERATION_SDPA_FWD_AMAX_ODESC, returned=False, since=92500)
+    unfuse_fma = Option(bool, c.ATTR_OPERATION_SDPA_FWD_UNFUSE_FMA, default=False, since=92200)
+    stats_use_log2 = Option(bool, default=False)
+    is_bottom_right = Option(bool, default=False)
+    has_softmax = Option(bool, default=False)
+    key_length = Option(int)

@@ -21,13 +21,21 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.lowering import Target
 
 STATISTICS = ("Stats", "Max", "Sum_exp")
+# What the unified operation takes from cuDNN 9.21 on.
+NEWER_PORTS = (
+    *("CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", "SINK_TOKEN", "Amax_S", "Amax_O"),
+    *("Descale_Q", "Descale_K", "Descale_V", "Descale_S", "Scale_S", "Scale_O"),
+)
+NEWER_OPTIONS = ("unfuse_fma", "stats_use_log2")
 
 _CLASSES: tuple[Any, ...] = (SDPA_attributes, SDPA_backward_attributes, SDPA_fp8_backward_attributes)
 _DEFAULTS = {field.name: field.default for kind in _CLASSES for field in kind._operation.fields}
 _UNIFIED_PORTS = {field.name: field.since for field in UnifiedAttributes._operation.fields}
+_UNIFIED_PORTS |= dict.fromkeys(("left_bound", "right_bound"), 92100)
 _COMPOSITE_OPTIONS = ("alibi_mask", "left_bound", "right_bound", "dropout_probability", "score_mod")
 # Where a vector's one axis goes. Otherwise axes are added in front, as in broadcasting.
-_VECTOR_AXES = {"SEQ_LEN_Q": 0, "SEQ_LEN_KV": 0, "offsets": 0, "SINK_TOKEN": 1, "DSINK_TOKEN": 1}
+_VECTOR_AXES = dict.fromkeys(("SEQ_LEN_Q", "SEQ_LEN_KV", "CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", "offsets"), 0)
+_VECTOR_AXES |= {"SINK_TOKEN": 1, "DSINK_TOKEN": 1}
 
 
 def _is_unwanted(field: Field, value: Any) -> bool:
@@ -84,20 +92,29 @@ class Problem(SimpleNamespace):
         for name in (*self.ports, *_COMPOSITE_OPTIONS):
             if getattr(self, name) is not _DEFAULTS[name] and _UNIFIED_PORTS.get(name, 1 << 30) > self.version:
                 return name
-        if self.dynamic_shapes:
-            return "dynamic shapes"
-        if self.is_bottom_right:
-            return "BOTTOM_RIGHT"
-        if self.Q.data_type.name not in ("HALF", "BFLOAT16"):
+        if self.is_bottom_right and not (self.has_band and self.padding_mask):
+            return "BOTTOM_RIGHT without a bound and lengths"
+        if self.Q.data_type.name not in ("HALF", "BFLOAT16") and not self.is_fp8:
             return f"{self.Q.data_type.name} data"
         if self.compute_data_type.name != "FLOAT":
             return f"{self.compute_data_type.name} compute"
         return "cuDNN before 9.13.1" if self.version < 91301 else None
 
+    def only_unified(self) -> str | None:
+        """The first thing that nothing but the unified operation can do."""
+        given = [name for name in ("CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", *NEWER_OPTIONS) if getattr(self, name)]
+        return given[0] if given else self.multiplied()
+
+    def multiplied(self) -> str | None:
+        ports = [port for port in self.ragged if getattr(self, port).get_ragged_offset_multiplier() != 1]
+        return f"the ragged_offset_multiplier of {ports[0]}" if ports else None
+
     @property
     def is_unified(self) -> bool:
+        """AUTO leaves masks, sinks and FP8 to the pattern, which every cuDNN runs, unless something else decides."""
         if self.implementation is AttentionImplementation.AUTO:
-            return self.beyond_unified() is None
+            is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8 or self.dynamic_shapes)
+            return bool(self.only_unified()) or (is_plain and self.beyond_unified() is None)
         return self.implementation is AttentionImplementation.UNIFIED
 
     @property

@@ -69,7 +69,7 @@ def outgrows_offsets(p: Problem) -> str | None:
         x = getattr(p, port)
         tokens = p.max_total_seq_len_kv if port[-1] in "KV" else p.max_total_seq_len_q
         elements = span((1, x.dim[1], tokens, x.dim[3]) if tokens else x.dim, x.stride)
-        if elements >= 1 << 31 and x.get_ragged_offset().data_type is DataType.INT32:
+        if elements >= x.get_ragged_offset_multiplier() << 31 and x.get_ragged_offset().data_type is DataType.INT32:
             return f"{port} can hold {elements} elements"
     return None
 
@@ -131,7 +131,7 @@ RULES = [
          "a sink is unsupported with one query; declare two, and give lengths of 1 with padding_mask"),
 
     # Ragged and paged tensors
-    Rule(ALL, lambda p: p.ragged and not (p.SEQ_LEN_Q and p.SEQ_LEN_KV),
+    Rule(ALL, lambda p: p.ragged and not ((p.SEQ_LEN_Q or p.CU_SEQ_LEN_Q) and (p.SEQ_LEN_KV or p.CU_SEQ_LEN_KV)),
          "ragged tensors need lengths; set padding_mask, SEQ_LEN_Q and SEQ_LEN_KV"),
     Rule(ALL, lambda p: p.ragged, "ragged tensors are unsupported on sm{p.sm}; pad them", AMPERE, before=91801),
     Rule(BACKWARD, lambda p: (p.max_total_seq_len_q or p.max_total_seq_len_kv) and not p.ragged,
@@ -153,6 +153,11 @@ RULES = [
          "a page must hold a power of two of keys; choose such a page size"),
 
     # The two implementations
+    Rule(ALL, lambda p: p.multiplied(), "{it} needs cuDNN 9.24; give the offsets in elements", before=92400),
+    Rule(BACKWARD, lambda p: p.multiplied(), "{it} is only for forward; give the offsets in elements"),
+    Rule(FORWARD, lambda p: not p.is_unified and p.only_unified(), "{it} needs the UNIFIED implementation; use AUTO"),
+    Rule(FORWARD, lambda p: (p.CU_SEQ_LEN_Q is None) != (p.CU_SEQ_LEN_KV is None),
+         "cumulative and plain lengths cannot be mixed; give both alike", before=92500),
     Rule(FORWARD, lambda p: p.is_unified and p.beyond_unified(),
          "the UNIFIED implementation excludes {it}; use AUTO or COMPOSITE"),
     Rule(FORWARD, lambda p: p.Block_mask and not p.is_unified and (p.beyond_unified() or "COMPOSITE"),
