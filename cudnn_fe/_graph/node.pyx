@@ -25,7 +25,7 @@ cdef class Node:
     cpdef int check_support(self, target) except -1:
         """Refuse what the target's cuDNN or GPU accepts and then gets wrong, or rejects without a reason."""
 
-    def objection(self, config):
+    def objection(self, config, list fusion):
         """Why an engine that cuDNN offers for this node must not be used, or None."""
 
     def is_composite(self):

@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import BehaviorNote, ConvolutionMode, DataType
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
-from cudnn_fe._graph.layout import channels_last
+from cudnn_fe._graph.layout import axis_order, channels_last
 from cudnn_fe._graph.registry import operation
 
 cimport cython
@@ -16,7 +16,24 @@ from cudnn_fe._graph.tensor cimport Tensor_attributes
 cdef dict GEOMETRY = {"pre_padding": 0, "post_padding": 0, "stride": 1, "dilation": 1}
 
 
+cdef bint is_channels_last(Tensor_attributes tensor) except -1:
+    axes = [axis for axis in axis_order(tensor.dim, tensor.stride) if tensor.dim[axis] > 1]
+    wanted = [axis for axis in (1, *range(len(tensor.dim) - 1, 1, -1), 0) if tensor.dim[axis] > 1]
+    return tensor.vector_count > 1 or axes == wanted
+
+
 cdef class ConvolutionNode(Node):
+    cdef str misread(self, config, list fusion, tuple inputs, str result):
+        """The engines that fuse take these inputs, and the epilogue's outputs, for channels-last whatever they are."""
+        cdef Tensor_attributes tensor
+        if len(fusion) == 1 or BehaviorNote.RUNTIME_COMPILATION not in config.notes:
+            return None
+        outputs = [x for node in fusion for port in node.operation.outputs for x in node.tensors(port)]
+        stored = [x for x in outputs if x.dim == self.port(result).dim and not x.is_virtual]
+        for tensor in [self.port(name) for name in inputs] + stored:
+            if not is_channels_last(tensor):
+                return f"it would take {tensor.label()} for channels-last; lay it out so"
+
     cdef int convolve(self, str image_port, str filter_port, str result_port) except -1:
         """Check two ports and the options against each other, and hold a third to the dims of their convolution."""
         cdef dict values = self.attributes.values
@@ -75,11 +92,12 @@ cdef class FpropNode(ConvolutionNode):
         if volume > INT32_MAX:
             self.refuse(f"W has {volume} elements, and cuDNN's offsets overflow above {INT32_MAX}; split the filters")
 
-    def objection(self, config):
+    def objection(self, config, list fusion):
         y = self.port("Y")
         is_compiled = BehaviorNote.RUNTIME_COMPILATION in config.notes
         if y.data_type is DataType.INT32 and not y.is_virtual and not is_compiled:
             return "it scales INT32 results by the bits of a FLOAT alpha"
+        return self.misread(config, fusion, ("X", "W"), "Y")
 
 
 @cython.final
@@ -87,6 +105,9 @@ cdef class DgradNode(ConvolutionNode):
     cpdef int infer(self) except -1:
         self.complete("DX")
         self.convolve("DX", "W", "DY")
+
+    def objection(self, config, list fusion):
+        return self.misread(config, fusion, (), "DX")
 
 
 @cython.final

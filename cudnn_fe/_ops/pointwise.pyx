@@ -113,7 +113,7 @@ cdef class PointwiseNode(Node):
                 dim = tuple([other[axis] if dim[axis] == 1 else dim[axis] for axis in range(len(dim))])
         return dim
 
-    def objection(self, config):
+    def objection(self, config, list fusion):
         if BehaviorNote.CUBLASLT_DEPENDENCY in config.notes:
             if any([self.port(port).is_pass_by_value for port in INPUTS[:self.function.arity]]):
                 return "it takes the host address of a scalar for one on the GPU"

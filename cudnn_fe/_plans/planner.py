@@ -154,7 +154,7 @@ class Planner:
         return self._built[name]
 
     def _objection(self, config: EngineConfig, filters: Filters) -> str | None:
-        known_faults = filter(None, (node.objection(config) for node in self.lowered.nodes))
+        known_faults = filter(None, (node.objection(config, self.lowered.nodes) for node in self.lowered.nodes))
         return filters.objection(config) or next(known_faults, None)
 
     def _first_of_own(self) -> Build:

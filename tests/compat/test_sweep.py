@@ -12,6 +12,7 @@ from sweep_graphs import FAMILIES, sketch
 import cudnn_fe as fe
 
 SEEDS, SEEDS_ON_GPU = 100, 25
+MISREAD = "refused, since the engine that the peer takes gets the layout wrong"
 
 
 def described(tensor):
@@ -27,8 +28,8 @@ def attempt(name, family, seed, on_gpu):
         s.g.build_operation_graph()
         s.g.create_execution_plans(modes(cudnn))
         s.g.check_support()
-    except cudnn.cudnnGraphNotSupportedError:
-        return s, None
+    except cudnn.cudnnGraphNotSupportedError as error:
+        return s, MISREAD if "for channels-last" in str(error) else None
     except RuntimeError as error:  # a descriptor that cuDNN refuses
         assert "CUDNN_STATUS_" in str(error)
         return s, None
@@ -45,9 +46,12 @@ def test_inference_verdict_and_first_engine(family):
             s, engine = attempt(name, family, seed, on_gpu=False)
             outcomes.append(engine and (engine, [described(x) for x in s.results + s.outputs]))
         verdicts[outcomes[1] is not None] += 1
-        if outcomes[0] != outcomes[1]:
+        if outcomes[0] and outcomes[0][0] == MISREAD:
+            verdicts[MISREAD] += 1
+        elif outcomes[0] != outcomes[1]:
             differences[seed] = outcomes
     assert not differences
+    assert verdicts[MISREAD] <= (SEEDS / 8 if family == "convolution" else 0)
     assert verdicts[True] > SEEDS / 3 and verdicts[False]
 
 
@@ -68,14 +72,19 @@ def results_of(s, declared, values):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_numbers(family, seed):
     (ours, engine), (peer, peer_engine) = (attempt(name, family, seed, on_gpu=True) for name in LIBRARIES)
-    assert engine == peer_engine
+    assert engine in (peer_engine, MISREAD)
     if engine is None:
         return
-    ours.g.build_plans(), peer.g.build_plans()
+    peer.g.build_plans()
     declared = inputs, outputs = [x._core for x in ours.inputs], [x._core for x in ours.outputs]
     values = random_inputs(inputs, zip(inputs, ours.inputs.values(), strict=True), seed)
     expected = fe.reference.evaluate(ours.g._core, values)
     loosest = fe.DataType.BFLOAT16 if ours.io == "BFLOAT16" else fe.DataType.HALF
+    if engine == MISREAD:
+        with pytest.raises(AssertionError):
+            assert_close(results_of(peer, declared, values)[0], expected[outputs[0]], loosest)
+        return
+    ours.g.build_plans()
     for x, actual, theirs in zip(outputs, *(results_of(s, declared, values) for s in (ours, peer)), strict=True):
         assert_close(actual, theirs, x.data_type, 1e-5 if x.data_type is fe.DataType.FLOAT else None, "the peer's")
         assert_close(actual, expected[x], loosest, what="the reference's")

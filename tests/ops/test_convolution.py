@@ -130,6 +130,17 @@ def test_fprop_row_major(device, data_type):
     verify(g, [y])
 
 
+@pytest.mark.cudnn
+@pytest.mark.parametrize("row_major_one", ["X", "W", "Y"])
+def test_a_fusion_that_would_misread_a_layout_is_refused(row_major_one):
+    g = fe.Graph(io_data_type=FLOAT, device=profile())
+    dims = {"X": (3, 16, 12, 12), "W": (32, 16, 3, 3)}
+    y = g.relu(g.conv_fprop(*(g.tensor(dim) if x == row_major_one else nhwc(g, dim) for x, dim in dims.items())))
+    y.set_output(True).set_stride(row_major((3, 32, 10, 10)) if row_major_one == "Y" else ())
+    with pytest.raises(fe.NotSupportedError, match="for channels-last"):
+        g.build()
+
+
 def test_fprop_with_bias_residual_and_relu(device):
     g = fe.Graph(io_data_type=HALF, device=device)
     y = g.conv_fprop(nhwc(g, (1, 64, 14, 14)), nhwc(g, (64, 64, 3, 3)), fe.Conv_fprop_attributes().set_padding([1, 1]))
