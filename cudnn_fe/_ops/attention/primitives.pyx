@@ -52,10 +52,10 @@ cdef class UnifiedNode(Node):
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "Stats" and self.attributes.has_softmax else field.attribute
 
-    def lower_parts(self, lowering, Descriptor operation not None):
+    def lower_parts(self, lowering, Descriptor whole not None):
         a = self.attributes
         if a.Masked is not None:
-            self.add_band(lowering, operation)
+            self.add_band(lowering, whole)
         if a.has_softmax:
             softmax = self.part(lowering, c.BACKEND_OPERATION_SOFTMAX_DESCRIPTOR, {
                 c.ATTR_OPERATION_SOFTMAX_XDESC: self.scores(), c.ATTR_OPERATION_SOFTMAX_YDESC: self.scores(),
@@ -64,9 +64,9 @@ cdef class UnifiedNode(Node):
             if a.stats_use_log2:
                 softmax.put(c.ATTR_OPERATION_SOFTMAX_STATS_LOG2, c.TYPE_BOOLEAN, True)
             softmax.finalize()
-            operation.put(c.ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC, c.TYPE_BACKEND_DESCRIPTOR, softmax)
+            whole.put(c.ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC, c.TYPE_BACKEND_DESCRIPTOR, softmax)
 
-    cdef int add_band(self, lowering, Descriptor operation) except -1:
+    cdef int add_band(self, lowering, Descriptor whole) except -1:
         """A mask for each bound. One that is given the lengths aligns its diagonal at the bottom right."""
         cdef Descriptor mask, graph = create(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR)
         a, masks = self.attributes, []
@@ -95,9 +95,9 @@ cdef class UnifiedNode(Node):
             masks.append(mask)
         graph.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(masks))
         graph.finalize()
-        operation.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH, c.TYPE_BACKEND_DESCRIPTOR, graph)
-        operation.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID, c.TYPE_INT64, lowering.described(self, first)[1])
-        operation.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID, c.TYPE_INT64, lowering.described(self, scores)[1])
+        whole.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH, c.TYPE_BACKEND_DESCRIPTOR, graph)
+        whole.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID, c.TYPE_INT64, lowering.described(self, first)[1])
+        whole.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_OUTPUT_UID, c.TYPE_INT64, lowering.described(self, scores)[1])
 
     cdef Descriptor part(self, lowering, int kind, dict tensors):
         cdef Descriptor descriptor = create(kind)
