@@ -128,6 +128,7 @@ class Graph(StagedGraph):
         self._own(request.samples, "samples")
         self.validate()
         job = self._job()
+        job.request = request
         return job, *self._call_order(job, self._own(inputs, "inputs"), outputs)
 
     def _call_order(self, job: Job, inputs: Tensors | None, outputs: Tensors | None) -> tuple[Tensors, Tensors]:

@@ -224,7 +224,13 @@ class DeclaredGraph(Subgraph):
                 self._device_of_arrays = device
 
     def _job(self) -> Job:
-        return Job(self, self._where(), self._sm_count, self._dynamic_shapes, self._kernel_cache)
+        job = Job(self, self._where(), self._sm_count, self._dynamic_shapes, self._kernel_cache)
+        for tensor in job.arguments:
+            if tensor._array is not None:
+                from cudnn_fe._constants import snapshot
+
+                snapshot(tensor)
+        return job
 
     def _where(self) -> Device | DeviceProfile:
         if isinstance(self._device, DeviceProfile):

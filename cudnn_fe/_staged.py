@@ -10,7 +10,7 @@ from cudnn_fe._declaring import DeclaredGraph
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plan import Plan, make_plan
 from cudnn_fe._plans.filters import Filters, checked_knobs, list_of, natural
-from cudnn_fe._plans.job import DEFAULT_HEURISTICS
+from cudnn_fe._plans.job import DEFAULT_HEURISTICS, Request
 from cudnn_fe._plans.planner import Planner
 
 TYPE_CHECKING = False
@@ -181,6 +181,7 @@ class StagedGraph(DeclaredGraph):
     def _plan_of(self, build: Build) -> Plan:
         if build not in self._plans:
             job = self._lowered().job
+            job.request = Request(filters=self._lowered().filters)
             self._plans[build] = make_plan(job, build, *self._sides(job))
         return self._plans[build]
 
@@ -193,7 +194,7 @@ class StagedGraph(DeclaredGraph):
                 raise BindingError(f"{key!r} belongs to another graph")
             if not isinstance(key, Tensor_attributes) and not hasattr(key, "__index__"):
                 raise BindingError(f"the keys of the mapping are tensors or uids, not {key!r:.60}")
-            if not isinstance(key, Tensor_attributes) or key.has_uid():
+            if not isinstance(key, Tensor_attributes) or key in self._used:
                 by_uid[key.get_uid() if isinstance(key, Tensor_attributes) else key] = array
         tensors = plan.inputs + plan.outputs
         for tensor in tensors:

@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
-import numpy as np
-
 from cudnn_fe._api import Graph
-from cudnn_fe._backend.data_types import numpy_type
-from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import Error, FileFormatError
 from cudnn_fe._backend.profile import DeviceProfile
-from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._constants import array_of, image_of
 from cudnn_fe._plan import Plan, make_plan
 from cudnn_fe._plans import container
 from cudnn_fe._plans.build import Build, mismatch
-from cudnn_fe._plans.job import slot_of
-from cudnn_fe._runtime.arrays import describe
 
 _G = TypeVar("_G", bound=Graph)
 _MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
@@ -67,14 +61,10 @@ def graph_from_bytes(kind: type[_G], data: bytes, device: int | DeviceProfile | 
 
 
 def _encode_graph(g: Graph, blobs: list[bytes]) -> dict[str, Any]:
-    """Constants are kept as images of their memory, since pickles and copies of arrays lose their strides."""
     constants = []
     for index, tensor in enumerate(g.tensors):
         if tensor._array is not None:
-            gpu = describe(tensor._array)[-1]
-            blobs.append(
-                slot_of(tensor, repr(tensor), False).image(tensor._array, None if gpu is None else get_device(gpu))
-            )
+            blobs.append(image_of(tensor))
             constants.append((index, len(blobs) - 1))
     return {"graph": g._to_dict(), "constants": constants}
 
@@ -85,17 +75,7 @@ def _decode_graph(kind: type[_G], header: dict[str, Any], blobs: list[bytes], de
     try:
         if header["constants"] and any(tensors[index].data_type is None for index, _ in header["constants"]):
             g._resolve()
-        g._hold({index: _array_of(tensors[index], blobs[blob]) for index, blob in header["constants"]})
+        g._hold({index: array_of(tensors[index], blobs[blob]) for index, blob in header["constants"]})
     except (Error, *_MALFORMED) as error:
         raise FileFormatError(f"the plan file's constants are malformed: {error!r}") from error
     return g
-
-
-def _array_of(tensor: Tensor_attributes, image: bytes) -> Any:
-    slot = slot_of(tensor, "", False)
-    if len(image) != slot.size and not slot.ragged:
-        raise ValueError(f"{tensor!r} needs {slot.size} bytes, not {len(image)}")
-    if slot.packed:
-        return np.frombuffer(image, np.uint8)
-    dtype = numpy_type(slot.data_type)
-    return np.ndarray(slot.dim, dtype, image.ljust(slot.size, b"\0"), strides=[x * dtype.itemsize for x in slot.stride])

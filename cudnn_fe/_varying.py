@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial, update_wrapper
 
 from cudnn_fe._api import Graph
+from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._graph.layout import order_of
@@ -52,7 +53,9 @@ def with_shapes(plan: Plan, shapes: Mapping[Tensor_attributes, tuple[Sequence[in
         twins[tensor].set_stride(order_of(dim, tensor.dim, tensor.stride) if stride is None else stride)
     g.validate()
     wanted = g._job()
-    build = reshaped(plan._build, job, wanted) or build_fusion(wanted, Request())
+    asked = job.request or Request()
+    wanted.request = Request(asked.modes, asked.filters, asked.engine, asked.knobs)
+    build = reshaped(plan._build, job, wanted) or build_fusion(wanted, wanted.request)
     g._freeze()
     return make_plan(wanted, build, [twins[x] for x in plan.inputs], [twins[x] for x in plan.outputs], plan._replays)
 
@@ -130,7 +133,9 @@ class Function(Dispatcher):
         inputs = [g.tensor_like(argument, name) for argument, name in zip(arguments, names, strict=False)]
         for tensor, argument in zip(inputs, arguments, strict=True):
             if type(argument) is int:
-                tensor.set_data_type(Tensor_attributes(1 << 40).data_type)  # the next call's may be larger
+                tensor.set_data_type(DataType.INT64)  # the next call's may be larger
+            elif type(argument) is float and g.get_compute_data_type() is DataType.DOUBLE:
+                tensor.set_data_type(DataType.DOUBLE)
             axes = self._varying.get(tensor.name, ())
             if not all(-len(tensor.dim) <= axis < len(tensor.dim) for axis in axes):
                 raise InvalidGraphError(f"varying has the axes {axes}, but {tensor!r} has rank {len(tensor.dim)}")

@@ -1,6 +1,7 @@
 """The checks of a call's arguments. They come before any launch, so a plan for a profile makes them too."""
 
 import ctypes
+import inspect
 
 import numpy as np
 import pytest
@@ -71,7 +72,7 @@ def test_right_arguments_pass(call, x, gain):
         (Claimed(array(*[1] * 9)), "rank 9"),
         (None, "NoneType offers neither DLPack nor"),
         (1.5, "float offers neither"),
-        (0, "0 is not an address"),
+        (2, "2 is not an address"),
         (2**64, "is not an address"),
     ],
 )
@@ -102,6 +103,20 @@ def test_a_wrong_scalar_is_named(call, gain, message):
 def test_a_wrong_stream(call, stream):
     with pytest.raises(fe.BindingError, match="stream must be"):
         call(GOOD, 2.0, GOOD, stream=stream)
+
+
+def test_pytorch_tensors_get_the_same_checks(call, built):
+    import torch
+
+    host, gain = torch.zeros(1, 4, 8, dtype=torch.float16), torch.ones(1)
+    with pytest.raises(fe.BindingError, match="input 0 'x': the array is in host memory"):
+        call(host, gain, GOOD)
+    with PASSED:
+        call(GOOD, gain, GOOD)
+    for wrong, message in [(gain.double(), "holds float64"), (gain.repeat(2), "one value"), (gain.to("meta"), "")]:
+        with pytest.raises(fe.BindingError, match=f"input 1 'gain': .*{message}"):
+            call(GOOD, wrong, GOOD)
+    assert str(inspect.signature(built[1].execute)) == "(*arrays, stream=None, workspace=None)"
 
 
 def test_the_count(built, call):

@@ -70,6 +70,7 @@ def described(dim=(2, 3), stride=(3, 1)):
         (described().set_uid(-1), "negative uid"),
         (described().set_vector_count_and_dimension(4, 2), "vectors of 4 on axis 2"),
         (described().set_is_pass_by_value(True), "must have one element"),
+        (fe.Tensor_attributes(1.0).set_vector_count_and_dimension(4096, 0), "cannot be vectorised"),
         (fe.Tensor_attributes(1.0).set_is_virtual(True), "both virtual and passed by value"),
         (fe.Tensor_attributes(1.0).set_is_pass_by_value(False), "must be passed by value"),
         (fe.Tensor_attributes(1.5).set_data_type(INT32), "INT32 cannot hold 1.5"),

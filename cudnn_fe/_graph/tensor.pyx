@@ -393,6 +393,8 @@ cdef class Tensor_attributes:
 cdef str by_value_defect(Tensor_attributes tensor, double volume):
     if tensor.is_virtual:
         return "cannot be both virtual and passed by value"
+    if tensor.vector_count > 1:
+        return "is passed by value, so it cannot be vectorised"
     if volume != 1:
         return f"is passed by value, so it must have one element, not dims {list(tensor.dim)}"
     if tensor.data_type is None or (tensor.data_type is FLOAT and tensor.value is None):

@@ -61,10 +61,13 @@ class Build:
         choices: Sequence[Choice],
         details: dict[str, Any] | None = None,
         kernels: engines.KernelCache | None = None,
+        borrows: bool = False,
     ) -> None:
         self.kernels = kernels
         self.program = Program(job.device, job.slots(), tuple(steps), workspace_size)
-        self.template, self.choices, self.details = Template(self.program), tuple(choices), details or {}
+        # Others may be running a backend plan that is not this build's alone, and only the GIL keeps them apart.
+        self.template = Template(self.program, is_exclusive=len(steps) == 1 and not borrows)
+        self.choices, self.details = tuple(choices), details or {}
 
     def encode(self, job: Job, blobs: list[bytes], names: Sequence[int] | None = None) -> dict[str, Any]:
         """Plain data that refers to `blobs`, which this adds to. An argument goes by its entry in `names`."""

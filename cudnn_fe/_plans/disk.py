@@ -86,7 +86,7 @@ class Folder:
         status = os.stat(self.path)
         if status.st_uid in (0, os.geteuid()) and not status.st_mode & 0o022:
             return True
-        self._complain("is not used, since other users can write to it")
+        self._complain("is not used, since other users can write to it or own it")
         return False
 
     def _complain(self, problem: str) -> None:

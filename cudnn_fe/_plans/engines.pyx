@@ -224,7 +224,7 @@ cdef class KernelCache:
 
     cdef Descriptor descriptor
     cdef bytes stored
-    cdef object layouts
+    cdef object traits
     cdef object lock
 
     def __cinit__(self):
@@ -237,7 +237,7 @@ cdef class KernelCache:
         if self.descriptor is None and self.stored is None:
             raise InvalidGraphError("the kernel cache is empty, since no graph has been built with it")
         text = self.stored if self.descriptor is None else self.descriptor.text(c.ATTR_KERNEL_CACHE_JSON_REPRESENTATION)
-        return json.dumps(json.loads(text or "{}") | {"layouts": self.layouts})
+        return json.dumps(json.loads(text or "{}") | {"traits": self.traits})
 
     @staticmethod
     def from_json(text) -> KernelCache:
@@ -248,16 +248,16 @@ cdef class KernelCache:
         contents = parse_json(text, "a kernel cache")
         if not isinstance(contents, dict):
             raise FileFormatError(f"a kernel cache must be a JSON object, not {type(contents).__name__}")
-        cache.layouts = contents.pop("layouts", None)
-        if cache.layouts is not None:  # without them, nothing says which graphs its kernels are right for
+        cache.traits = contents.pop("traits", None)
+        if cache.traits is not None:  # without them, nothing says which graphs its kernels are right for
             cache.stored = json.dumps(contents).encode()
         return cache
 
-    def _serves(self, list layouts not None) -> bool:
-        """It keeps to the layouts of the first graph that asks."""
-        if self.layouts is None:
-            self.layouts = layouts
-        return self.layouts == layouts
+    def _serves(self, list traits not None) -> bool:
+        """It keeps to the traits of the first graph that asks."""
+        if self.traits is None:
+            self.traits = traits
+        return self.traits == traits
 
     def _has(self, EngineConfig config not None) -> bool:
         """Whether a build of this configuration would find its kernel here."""

@@ -39,6 +39,7 @@ class Job:
         self.graph, self.where, self.sm_count = graph, where, sm_count
         self.dynamic_shapes, self.kernel_cache = dynamic_shapes, kernel_cache
         self.key, self.arguments = structure(graph, (sm_count, dynamic_shapes))
+        self.request: Request | None = None  # how its engine was chosen, once it has been
         self.device = where if isinstance(where, Device) else None
 
     @property
@@ -55,9 +56,14 @@ class Job:
         """The model of GPU. Plans move between devices, and profiles, that agree in it."""
         return f"{self.where.name} (sm{self.where.sm}, {self.where.multiprocessors} SMs)"
 
-    def layouts(self) -> list[list[int]]:
-        """For each tensor, the axes that are not broadcast, from fastest to slowest."""
-        return [[axis for axis in axis_order(x.dim, x.stride) if x.dim[axis] > 1] for x in self.graph._used]
+    def traits(self) -> list[str]:
+        """What a kernel may be compiled for, sizes aside: options, types, broadcast axes and the order of the rest."""
+        nodes = []
+        for node in self.graph._nodes:
+            options = [getattr(node.attributes, x.name) for x in node.operation.options if x.name != "name"]
+            nodes.append(f"{node.operation.tag} {options}")
+        orders = ((x, [axis for axis in axis_order(x.dim, x.stride) if x.dim[axis] > 1]) for x in self.graph._used)
+        return nodes + [f"{x.data_type} {x.get_alignment()} {order}" for x, order in orders]
 
     def slots(self, labels: Mapping[Tensor_attributes, str] | None = None) -> tuple[Slot, ...]:
         written = self.graph._written()

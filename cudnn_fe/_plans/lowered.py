@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from cudnn_fe._backend.descriptor import Descriptor
+    from cudnn_fe._graph.node import Node
     from cudnn_fe._plans.engines import EngineConfig
     from cudnn_fe._plans.job import Job
 
@@ -29,6 +30,7 @@ class Lowered:
         if not self.nodes:
             raise NotSupportedError("the graph only views its inputs, so there is nothing for cuDNN to run")
         require_connected(self.nodes)
+        _require_right_indices(self.nodes)
         self.lowering = Lowering(self.nodes, job.target)
         self.sources: list[tuple[int, str, Any, int]] = []
         self.own_workspace = 0  # what our tensors take of the workspace, before cuDNN's part
@@ -71,12 +73,21 @@ class Lowered:
     def _plan(self, config: EngineConfig, kernels: KernelCache | None) -> Descriptor:
         """cuDNN's kernel cache offers a kernel to any graph of the same topology, and is then often wrong.
 
-        So one is taken only for the layouts that it was compiled for, and only if it reads its shapes from the plan.
-        Attention's, in 9.19, keeps those of the first graph.
+        So one is taken only for the options and layouts that it was made for, and only if it reads its shapes from the
+        plan. Attention's, in 9.19, keeps those of the first graph.
         """
-        if kernels is None or not kernels._serves(self.job.layouts()):
+        if kernels is None or not kernels._serves(self.job.traits()):
             return config.build()
         was_cached, plan = kernels._has(config), config.build(kernels)
         if not was_cached or b'"shape_from_' in serialize(plan):
             return plan
         return self.operation_graph().configure(config.engine, config.knobs).build()  # the first keeps its kernel
+
+
+def _require_right_indices(nodes: list[Node]) -> None:
+    """In a fusion with a batched matmul, cuDNN miscounts the batches and the rows. Attention has kernels of its own."""
+    nodes = [node for node in nodes if not node.context.is_expansion]
+    if any(node.operation.tag == "MATMUL" and max(node.port("C").dim[:-2], default=1) > 1 for node in nodes):
+        for node in nodes:
+            if node.operation.tag == "POINTWISE" and node.attributes.axis not in (None, len(node.port("IN_0").dim) - 1):
+                node.refuse("fused with a batched matmul, GEN_INDEX is wrong but for the last axis; use a constant")

@@ -34,7 +34,7 @@ def reshaped(build: Build, built: Job, wanted: Job) -> Build | None:
     is_compiled = BehaviorNote.RUNTIME_COMPILATION in choice.notes
     if is_compiled and (overridden := _overridden(build, Lowered(built), lowered)):
         return overridden
-    if is_compiled and built.layouts() != wanted.layouts():
+    if is_compiled and built.traits() != wanted.traits():
         return None
     try:
         config = lowered.operation_graph().configure(choice.engine, choice.knobs)
@@ -67,7 +67,7 @@ def _overridden(build: Build, old: Lowered, new: Lowered) -> Build | None:
         return None
     overrides = [(uid, tensor.dim, tensor.stride) for uid, tensor in after.items()]
     step = build.program.steps[0]._replace(sources=new.sources, overrides=overrides)
-    return Build(new.job, [step], 0, build.choices, kernels=build.kernels)
+    return Build(new.job, [step], 0, build.choices, kernels=build.kernels, borrows=True)
 
 
 def _takes(before: Tensor_attributes, after: Tensor_attributes) -> bool:

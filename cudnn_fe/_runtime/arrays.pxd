@@ -1,5 +1,7 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from cudnn_fe._backend.dlpack cimport ExchangeTable
+
 cdef enum:
     MAX_RANK = 8
 
@@ -18,6 +20,7 @@ cdef struct View:
 cdef class Reader:
     cdef readonly str library
     cdef bint has_streams
+    cdef ExchangeTable* table  # of DLPack's C functions, if the type has one
 
     cdef object read(self, object array, View* view, void* stream)
     cdef int current_stream(self, int device, void** stream) except -1

@@ -136,8 +136,6 @@ cdef class Reader:
 cdef class ExchangeReader(Reader):
     """Through DLPack's table of C functions, which PyTorch has from 2.10."""
 
-    cdef dl.ExchangeTable* table
-
     cdef object read(self, object array, View* view, void* stream):
         cdef dl.Array described
         self.table.dltensor_from_py_object_no_sync(<void*>array, &described)
@@ -258,7 +256,7 @@ cdef Reader choose_reader(object array):
             library = module
     if table != NULL:
         reader = ExchangeReader()
-        (<ExchangeReader>reader).table = table
+        reader.table = table
     elif library == "cupy":
         reader = CupyReader()
         (<CupyReader>reader).get_current_stream = sys.modules["cupy"].cuda.get_current_stream
@@ -305,6 +303,8 @@ def describe(array) -> tuple:
     """(dims, strides, DataType or None, name of the element type, GPU index or None) of an array."""
     cdef View view
     try:
+        if reader_of(array).library == "torch" and array.is_neg():
+            raise BindingError("it is a negated view; call resolve_neg() first")
         reader_of(array).read(array, &view, NULL)
     except Exception as error:
         raise BindingError(f"the array cannot be read: {error}") from error

@@ -1,5 +1,6 @@
 from libc.stdint cimport uint64_t
 
+from cudnn_fe._backend.dlpack cimport ExchangeTable
 from cudnn_fe._runtime.arrays cimport Reader
 from cudnn_fe._runtime.program cimport Program
 from cudnn_fe._runtime.replay cimport Template
@@ -19,6 +20,8 @@ cdef class Launcher:
     cdef uint64_t* blank_call  # holds the constants' addresses
     cdef list constants
     cdef Reader constant_reader
+    cdef object quick_type  # of the latest arrays that came with a table of DLPack's C functions
+    cdef ExchangeTable* quick_table
     cdef Lane last_lane
     cdef dict lanes, allocators
     cdef object __weakref__

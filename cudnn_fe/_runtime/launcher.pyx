@@ -6,16 +6,21 @@ from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on
 from cudnn_fe._runtime.program import WORKSPACE_ALIGNMENT
 
 cimport cython
+from cpython.exc cimport PyErr_Clear
 from cpython.mem cimport PyMem_Free
+from cpython.object cimport Py_TYPE
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport cuda as cu
+from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of
 from cudnn_fe._runtime.program cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
 from cudnn_fe._runtime.streams cimport new_lane, release_finished_captures, run_captured, stream_key
+
+ctypedef int (*QuietRead)(void*, dl.Array*) noexcept
 
 cdef enum:
     WORDS_ON_STACK = 256
@@ -57,8 +62,11 @@ cdef class Launcher:
         """Run on these inputs, and return the output, or a tuple of them, newly allocated in the inputs' library."""
         return self.call(inputs, stream, workspace, NULL)
 
-    def execute(self, *arrays, stream=None, workspace=None) -> None:
-        """Run on the inputs and then the outputs. Every array is checked before anything is launched."""
+    @cython.binding(False)  # a built-in method is called without copying its arguments; the docstring has its signature
+    def execute(self, *arrays, stream=None, workspace=None):
+        """execute($self, /, *arrays, stream=None, workspace=None)\n--\n
+        Run on the inputs and then the outputs. Every array is checked before anything is launched.
+        """
         self.check_count(arrays, -1)
         self.run(arrays, self.choose_stream(arrays, stream), workspace)
 
@@ -122,6 +130,8 @@ cdef class Launcher:
         for index in range(len(arguments)):
             if not (<Slot>self.slots[index]).by_value and type(arguments[index]) is not int:
                 reader = reader_of(arguments[index])
+                if reader.table != NULL and <void*>Py_TYPE(arguments[index]) != <void*>self.quick_type:
+                    self.quick_table, self.quick_type = reader.table, type(arguments[index])
                 if reader.has_streams:
                     return reader
         return self.constant_reader
@@ -147,6 +157,9 @@ cdef class Launcher:
             if known != NULL and index < self.input_count and is_aligned(known[index], <Slot>self.slots[index]):
                 word[0] = known[index]
                 continue
+            if <void*>Py_TYPE(arguments[index]) == <void*>self.quick_type:
+                if fits(<Slot>self.slots[index], <void*>arguments[index], self.quick_table, self.device, word):
+                    continue
             owner = (<Slot>self.slots[index]).take(arguments[index], word, self.device, stream)
             if owner is not None:
                 owners = [owner, owners]
@@ -212,6 +225,31 @@ cdef class Launcher:
             leave(pushed)
 
 
+cdef inline bint fits(Slot slot, void* argument, dl.ExchangeTable* table, int device, uint64_t* word) noexcept:
+    """The common case of `Slot.take`, without its copies. If this says no, `take` decides and gives the reason."""
+    cdef dl.Array array
+    cdef int axis
+    if (<QuietRead>table.dltensor_from_py_object_no_sync)(argument, &array):
+        PyErr_Clear()
+        return False
+    cdef uint64_t address = <uint64_t>array.data + array.byte_offset
+    if slot.packed or not address or array.ndim != slot.rank or array.strides == NULL:
+        return False
+    if (array.dtype.code | array.dtype.bits << 8 | <unsigned>array.dtype.lanes << 16) != slot.element:
+        return False
+    for axis in range(slot.rank):
+        if array.shape[axis] != slot.dims[axis] or (array.strides[axis] != slot.strides[axis] and slot.dims[axis] != 1):
+            return False
+    if slot.by_value:
+        if array.device.device_type != dl.DEVICE_CPU:
+            return False
+        word[0] = 0
+        memcpy(word, <void*>address, slot.size)
+        return True
+    word[0] = address
+    return array.device.device_type == dl.DEVICE_CUDA and array.device.device_id == device and is_aligned(address, slot)
+
+
 cdef inline bint is_aligned(uint64_t address, Slot slot) noexcept:
     return address and not address & (slot.alignment - 1) and not slot.by_value
 
@@ -220,6 +258,8 @@ cdef object take_workspace(Launcher launcher, object workspace, uint64_t* word, 
     cdef Slot slot = launcher.workspace_slot
     cdef View view
     if type(workspace) is int:
+        if workspace == slot.size:
+            slot.refuse(f"it takes an array or its address, not its size, {workspace}")
         return slot.take(workspace, word, launcher.device, stream)
     owner = slot.view(workspace, &view, stream)
     if dense_bytes(&view) < slot.size:
@@ -276,8 +316,12 @@ cdef class BoundCall:
         PyMem_Free(self.words)
         PyMem_Free(self.watched)
 
-    def launch(self) -> None:
-        """Enqueue the call. By-value arguments that were bound as host arrays are read again."""
+    @cython.binding(False)
+    @cython.always_allow_keywords(False)
+    def launch(self):
+        """launch($self, /)\n--\n
+        Enqueue the call. By-value arguments that were bound as host arrays are read again.
+        """
         cdef Py_ssize_t index
         if self.launcher is None:
             raise InvalidGraphError("a bound call comes from Plan.bind")

@@ -21,6 +21,7 @@ cdef class Template:
     cdef size_t count
     cdef list scalars
     cdef object lock
+    cdef bint is_exclusive
 
     cdef int prove(self) except -1
     cdef int examine(self) except -1

@@ -64,8 +64,8 @@ cdef inline uint64_t* words_of(bytearray room) noexcept:
 cdef class Template:
     """How a program's kernel parameters follow from the addresses of a call, and which path that allows."""
 
-    def __cinit__(self, Program program not None):
-        self.program, self.lock, self.reason = program, RLock(), ""
+    def __cinit__(self, Program program not None, bint is_exclusive=False):
+        self.program, self.is_exclusive, self.lock, self.reason = program, is_exclusive, RLock(), ""
         self.scalars = [index for index, slot in enumerate(program.slots) if slot.by_value]
 
     def __dealloc__(self):
@@ -96,14 +96,16 @@ cdef class Template:
                 return self.demote(DIRECT, str(error))
 
     cdef int examine(self) except -1:
-        """No call can reach the program until it has a path, so these captures may release the GIL."""
+        """No call can reach the program until it has a path, so these captures release the GIL if its backend
+        plans are its own."""
         cdef Program program = self.program
+        cdef bint alone = self.is_exclusive
         cdef Probe which
         first, second = probe(program, FIRST), probe(program, SECOND)
-        record(program, words_of(first), True)  # loads the kernels
-        self.count, self.model = 0, record(program, words_of(first), True)
-        other = record(program, words_of(second), True)
-        if not self.predicts(record(program, words_of(first), True), words_of(first), True):
+        record(program, words_of(first), alone)  # loads the kernels
+        self.count, self.model = 0, record(program, words_of(first), alone)
+        other = record(program, words_of(second), alone)
+        if not self.predicts(record(program, words_of(first), alone), words_of(first), True):
             return self.demote(DIRECT, "two captures of the same call differ")
         if other.shape == self.model.shape:
             self.learn(words_of(first), other, words_of(second))
@@ -112,7 +114,7 @@ cdef class Template:
         for which, kind in ((BARELY_ALIGNED, "less aligned addresses"), (ALIASED, "tensors that share a buffer")):
             call = probe(program, which)
             try:
-                predicted = self.predicts(record(program, words_of(call), True), words_of(call), True)
+                predicted = self.predicts(record(program, words_of(call), alone), words_of(call), True)
             except Error:
                 predicted = False
             if not predicted:

@@ -74,7 +74,7 @@ cdef class Slot:
         if self.by_value:
             return self.take_scalar(argument, word, &source)
         if type(argument) is int:
-            if not 0 < argument < 2 ** 64:
+            if not 65536 <= argument < 2 ** 64:  # nothing is ever mapped lower
                 self.refuse(f"{argument} is not an address")
             word[0] = argument
             return None

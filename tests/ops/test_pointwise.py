@@ -161,8 +161,13 @@ def test_the_reference_against_pytorch(mode):
     assert_reference(g, inputs, {y: expected}, 1e-12)
 
 
-@pytest.mark.parametrize("axis", [0, 1, 2])
-def test_gen_index_after_a_batched_matmul(device, axis):
+@pytest.mark.parametrize(("batch", "axis"), [(3, 0), (3, 1), (3, 2), (1, 1)])
+def test_gen_index_after_a_matmul_is_right_or_refused(device, batch, axis):
     g = fe.Graph(io_data_type=HALF, device=device)
-    product = g.matmul(g.tensor([3, 48, 64]), g.tensor([3, 64, 40]))
-    verify(g, [g.add(product, g.gen_index(product, axis=axis))])
+    product = g.matmul(g.tensor([batch, 48, 64]), g.tensor([batch, 64, 40]))
+    y = g.add(product, g.gen_index(product, axis=axis)).set_output(True)
+    if batch > 1 and axis < 2:
+        with pytest.raises(fe.NotSupportedError, match="GEN_INDEX is wrong but for the last axis"):
+            g.build()
+    else:
+        verify(g, [y])

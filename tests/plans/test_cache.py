@@ -24,7 +24,7 @@ def test_a_graph_defined_again_shares_the_build_but_not_the_names(since):
     first, second = convolution(name="one").compile(), convolution(name="two").compile()
     assert first._build is second._build and since() == (1, 0, 1)
     with pytest.raises(fe.BindingError, match="'two'"):
-        second.execute(1024, None, None)
+        second.execute(1 << 20, None, None)
 
 
 def test_whatever_can_change_a_plan_is_in_the_key(since):

@@ -47,6 +47,13 @@ def test_constants_on_the_gpu_are_saved_too():
     assert_computes(fe.Plan.from_bytes(plan.to_bytes()), plan)
 
 
+def test_a_host_constant_keeps_the_values_that_were_compiled():
+    weight = WEIGHT.copy("K")
+    plan = convolution(weight=weight).compile()
+    weight[...] = 7
+    assert_computes(fe.Plan.from_bytes(plan.to_bytes(), device=profile()), convolution(weight=WEIGHT).compile())
+
+
 def test_a_graph_is_pickled_with_its_constants_and_device():
     g = convolution(weight=WEIGHT)
     for twin in (pickle.loads(pickle.dumps(g)), copy.deepcopy(g)):

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from small import convolution, fusion
-from support import HALF, assert_close, profile, random_inputs, run, verify
+from support import HALF, assert_close, nhwc, profile, random_inputs, run, verify
 
 import cudnn_fe as fe
 from cudnn_fe._plans.engines import serialize
@@ -68,6 +68,26 @@ def test_shapes_that_the_kernel_cannot_serve_get_a_build(device, since, define):
     plan = define(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
     assert_right(plan.with_shapes({plan.inputs[0]: ((1, 8, 64), (512, 1, 8))}))
     assert since()[2] == 2
+
+
+def test_a_kernel_is_not_shared_between_options(device):
+    function = fe.jit(
+        lambda g, a, b: g.relu(g.matmul(a, b), relu_upper_clip=a.dim[1] / 8), varying={"a": 1}, device=device
+    )
+    plans = [function.plan(host(1, rows, 64), host(1, 64, 32)) for rows in (32, 20)]
+    payloads = [json.loads(serialize(plan._build.program.steps[0].plan))["engine"] for plan in plans]
+    assert plans[1]._build.kernels is not plans[0]._build.kernels and payloads[0] != payloads[1]
+    assert_right(plans[1])
+
+
+def test_other_shapes_keep_the_filters():
+    def compiled(**options):
+        g = fe.Graph(io_data_type=HALF, device=profile(), dynamic_shapes=True)
+        plan = g.compile(outputs=[g.conv_fprop(nhwc(g, (4, 16, 8, 8)), nhwc(g, (16, 16, 3, 3)))], **options)
+        return plan.with_shapes({plan.inputs[0]: ((2, 16, 8, 8), None)})
+
+    first = compiled().name
+    assert compiled(deselect_engines=[first]).name != first
 
 
 def test_wrong_shapes_are_refused():

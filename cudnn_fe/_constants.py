@@ -1,0 +1,36 @@
+"""Constants as images of their memory, since copies and pickles of arrays lose their strides."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from cudnn_fe._backend.data_types import numpy_type
+from cudnn_fe._backend.device import get_device
+from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._plans.job import slot_of
+from cudnn_fe._runtime.arrays import describe
+
+
+def image_of(tensor: Tensor_attributes) -> bytes:
+    gpu = describe(tensor._array)[-1]
+    slot = slot_of(tensor, f"constant {tensor.name!r}", False)
+    return slot.image(tensor._array, None if gpu is None else get_device(gpu))
+
+
+def array_of(tensor: Tensor_attributes, image: bytes) -> Any:
+    slot = slot_of(tensor, "", False)
+    if len(image) != slot.size and not slot.ragged:
+        raise ValueError(f"{tensor!r} needs {slot.size} bytes, not {len(image)}")
+    if slot.packed:
+        return np.frombuffer(image, np.uint8)
+    dtype = numpy_type(slot.data_type)
+    return np.ndarray(slot.dim, dtype, image.ljust(slot.size, b"\0"), strides=[x * dtype.itemsize for x in slot.stride])
+
+
+def snapshot(tensor: Tensor_attributes) -> None:
+    """Keep a host constant's values as they are now, whatever becomes of the user's array."""
+    is_snapshot = type(getattr(tensor._array, "base", None)) is bytes
+    if not is_snapshot and describe(tensor._array)[-1] is None:
+        tensor._array = array_of(tensor, image_of(tensor))
