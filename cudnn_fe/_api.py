@@ -12,7 +12,7 @@ from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plan import Plan, make_plan
 from cudnn_fe._plans.filters import Filters, checked_knobs, list_of, natural
 from cudnn_fe._plans.job import DEFAULT_HEURISTICS, Request
-from cudnn_fe._plans.planner import build_fusion
+from cudnn_fe._plans.partition import build_graph
 from cudnn_fe._staged import StagedGraph
 
 TYPE_CHECKING = False
@@ -50,11 +50,12 @@ class Graph(StagedGraph):
         - `engine` and `knobs`: a configuration to use in place of the heuristics'.
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
+        - `single_fusion`: raise NotSupportedError for a graph that cuDNN does not take whole, rather than split it.
         """
         request, made_real = self._request(**options), self._make_real(outputs := self._own(outputs, "outputs"))
         try:
             job, inputs, outputs = self._prepare(inputs, outputs, request)
-            plan = make_plan(job, build_fusion(job, request), inputs, outputs, replay)
+            plan = make_plan(job, build_graph(job, request), inputs, outputs, replay)
         except BaseException:
             for tensor in made_real:
                 tensor.set_output(False)
@@ -76,7 +77,7 @@ class Graph(StagedGraph):
         job, call_inputs, call_outputs = self._prepare(inputs, outputs, request)
         self._freeze()
         pool = _builders(os.getpid())
-        return pool.submit(lambda: make_plan(job, build_fusion(job, request), call_inputs, call_outputs, replay))
+        return pool.submit(lambda: make_plan(job, build_graph(job, request), call_inputs, call_outputs, replay))
 
     def __reduce__(self) -> tuple[Any, ...]:
         from cudnn_fe._storing import graph_from_bytes, graph_to_bytes
@@ -96,6 +97,7 @@ class Graph(StagedGraph):
         knobs: Mapping[KnobType | int, int] | None = None,
         autotune: bool = False,
         samples: Mapping[Tensor_attributes, Any] | None = None,
+        single_fusion: bool = False,
         **unknown: object,
     ) -> Request:
         if unknown:
@@ -116,7 +118,7 @@ class Graph(StagedGraph):
             raise ArgumentTypeError(f"samples must map tensors to arrays, not be {samples!r:.60}")
         engine = None if engine is None else natural(engine, "an engine's index")
         modes = list_of(heuristics, (HeurMode,), "heuristics")
-        return Request(modes, filters, engine, checked_knobs(knobs), bool(autotune), samples)
+        return Request(modes, filters, engine, checked_knobs(knobs), bool(autotune), samples, bool(single_fusion))
 
     def _make_real(self, outputs: Tensors | None) -> Tensors:
         written = self._written()

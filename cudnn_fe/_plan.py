@@ -97,6 +97,18 @@ class Plan(Launcher):
 
         return with_shapes(self, shapes)
 
+    def explain(self) -> str:
+        """Each part's engine and operations, the parts that it waits for, and what it keeps in the workspace."""
+        from cudnn_fe._plans.partition.report import explain
+
+        return explain(self._job, self._build)
+
+    def to_dot(self) -> str:
+        """What `explain` says, in Graphviz's language."""
+        from cudnn_fe._plans.partition.report import to_dot
+
+        return to_dot(self._job, self._build)
+
     def to_bytes(self) -> bytes:
         """A plan file: the compiled kernels, the graph and the values of its constants."""
         from cudnn_fe._storing import plan_to_bytes

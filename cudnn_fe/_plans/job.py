@@ -96,9 +96,10 @@ class Request:
         knobs: dict[KnobType | int, int] | None = None,
         autotune: bool = False,
         samples: Mapping[Tensor_attributes, Any] | None = None,
+        single_fusion: bool = False,
     ) -> None:
         self.modes, self.filters, self.engine, self.knobs = modes, filters or Filters(), engine, knobs or {}
-        self.autotune, self.samples = autotune, samples or {}
+        self.autotune, self.samples, self.single_fusion = autotune, samples or {}, single_fusion
 
     def key(self) -> str:
         if self.engine is None:

@@ -8,6 +8,7 @@ from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.lowering import Lowering, primitives, require_connected
 from cudnn_fe._plans.build import Build, Choice
 from cudnn_fe._plans.engines import KernelCache, OperationGraph, serialize, workspace_size
+from cudnn_fe._plans.faults import refuse_known_faults
 from cudnn_fe._plans.remedies import remedies
 from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Step
 
@@ -32,6 +33,7 @@ class Lowered:
         require_connected(self.nodes)
         _require_right_indices(self.nodes)
         self.lowering = Lowering(self.nodes, job.target)
+        refuse_known_faults(self.nodes)
         self.sources: list[tuple[int, str, Any, int]] = []
         self.own_workspace = 0  # what our tensors take of the workspace, before cuDNN's part
         positions = {tensor: index for index, tensor in enumerate(job.arguments)}

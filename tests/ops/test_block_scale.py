@@ -59,7 +59,7 @@ def test_quantize_builds_for_blackwell_alone(name, source):
     verify(g, quantized(g, name, source))
     g = fe.Graph(io_data_type=HALF, device=profile(90))
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=quantized(g, name, source))
+        g.compile(outputs=quantized(g, name, source), single_fusion=True)
 
 
 def test_the_reference_of_dequantize_against_pytorch():

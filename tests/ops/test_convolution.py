@@ -103,7 +103,7 @@ def test_fp8_gradients(device, kind):
 def test_cudnn_has_no_int8_gradients(kind):
     g = fe.Graph(io_data_type=INT8, compute_data_type=INT32, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=[convolution(g, kind, (4, 32, 6, 6), (32, 32, 3, 3), {})])
+        g.compile(outputs=[convolution(g, kind, (4, 32, 6, 6), (32, 32, 3, 3), {})], single_fusion=True)
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_a_filter_past_32_bit_offsets_is_refused():
     g = fe.Graph(io_data_type=HALF, device=fe.DeviceProfile.named("h100"))
     y = g.conv_fprop(nhwc(g, (1, 65536, 1, 1)), nhwc(g, (32768, 65536, 1, 1)))
     with pytest.raises(fe.NotSupportedError, match="W has 2147483648 elements"):
-        g.compile(outputs=[y])
+        g.compile(outputs=[y], single_fusion=True)
 
 
 @pytest.mark.cudnn
@@ -186,4 +186,4 @@ def test_an_unconnected_operation_is_refused_rather_than_left_out():
     g = fe.Graph(io_data_type=HALF, device=profile())
     outputs = [convolution(g, "fprop", *GEOMETRIES["same"]), g.relu(nhwc(g, (2, 24, 9, 9)), name="apart")]
     with pytest.raises(fe.NotSupportedError, match="'apart': it shares no result with conv_fprop node"):
-        g.compile(outputs=outputs)
+        g.compile(outputs=outputs, single_fusion=True)

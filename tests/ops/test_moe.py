@@ -48,7 +48,7 @@ def test_gathering_by_int32_is_refused_where_it_faults():
 def test_scatter_is_lowered_but_has_no_engine():
     g = fe.Graph(io_data_type=HALF, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=[routed(g, Mode.SCATTER)[0]])
+        g.compile(outputs=[routed(g, Mode.SCATTER)[0]], single_fusion=True)
 
 
 @pytest.mark.parametrize("mode", [Mode.NONE, Mode.GATHER, Mode.SCATTER])

@@ -169,7 +169,7 @@ def test_batchnorm_inference_in_its_pattern(device):
 def test_batchnorm_inference_has_no_engine_alone():
     g = fe.Graph(io_data_type=HALF, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=[g.batchnorm_inference(nhwc(g, IMAGE), *per_channel(g, 4))])
+        g.compile(outputs=[g.batchnorm_inference(nhwc(g, IMAGE), *per_channel(g, 4))], single_fusion=True)
 
 
 def test_genstats_after_a_convolution(device):

@@ -28,7 +28,7 @@ def test_modes_that_cudnn_refuses(mode):
     g = fe.Graph(io_data_type=FLOAT, device=profile())
     y = g.reduction(nhwc(g, (4, 16, 6, 6)), mode=mode, name="r").set_dim([1, 16, 1, 1])
     with pytest.raises(fe.NotSupportedError, match="reduction node 'r': cuDNN refuses it"):
-        g.compile(outputs=[y])
+        g.compile(outputs=[y], single_fusion=True)
 
 
 def test_a_deterministic_reduction_needs_a_newer_cudnn():
@@ -112,7 +112,7 @@ def doubled(g, x, mode):
 def test_nearest_has_no_engine():
     g = fe.Graph(io_data_type=FLOAT, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=[doubled(g, nhwc(g, (2, 8, 5, 6)), Resample.NEAREST)])
+        g.compile(outputs=[doubled(g, nhwc(g, (2, 8, 5, 6)), Resample.NEAREST)], single_fusion=True)
 
 
 def test_the_reference_of_reductions_against_pytorch():
@@ -165,6 +165,7 @@ def test_a_deterministic_reduction_in_a_fusion_needs_blackwell():
         verify(
             g,
             [g.reduction(product, mode=Reduction.ADD, is_deterministic=True).set_dim([2, 128, 1]).set_data_type(FLOAT)],
+            single_fusion=True,
         )
 
     compiled(100)

@@ -28,7 +28,7 @@ def test_the_reference_has_the_distribution_and_follows_seed_and_offset(options,
 def test_it_is_lowered_but_has_no_engine_alone(options):
     g = fe.Graph(io_data_type=FLOAT, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=[g.rng(seed=3, dim=[4, 8, 6, 6], **options)])
+        g.compile(outputs=[g.rng(seed=3, dim=[4, 8, 6, 6], **options)], single_fusion=True)
 
 
 @pytest.mark.parametrize(

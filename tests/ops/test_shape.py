@@ -51,14 +51,14 @@ def test_a_result_cannot_be_sliced_within_its_fusion(is_output):
     result = g.exp(g.tensor([4, 8])).set_output(is_output).set_name("e")
     g.relu(g.slice(result, slices=np.s_[:2, :])).set_output(True)
     with pytest.raises(fe.NotSupportedError, match="it needs tensor 'e' as dims .2, 8."):
-        g.compile()
+        g.compile(single_fusion=True)
 
 
 @pytest.mark.cudnn
 def test_a_reshape_has_no_engine_alone():
     g = fe.Graph(io_data_type=HALF, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):
-        g.compile(outputs=[g.reshape(g.tensor([4, 8, 64]), dim=[1, 32, 64])])
+        g.compile(outputs=[g.reshape(g.tensor([4, 8, 64]), dim=[1, 32, 64])], single_fusion=True)
 
 
 @pytest.mark.parametrize(("data_type", "offset"), [(HALF, 36), (fe.DataType.INT4, 9)])
