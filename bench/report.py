@@ -31,6 +31,9 @@ RATIOS = {
     "FlashInfer's decode against the peer": ("FlashInfer's decode", "peer", "compat", None),
     "import against the peer": ("import", "peer", "ours", 5),
 }
+for model in ("ResNet-18", "MiniLM, 32 tokens", "MiniLM, 128 tokens"):
+    RATIOS[f"{model} against PyTorch"] = (model, "PyTorch", "ours", 5)
+    RATIOS[f"{model} against PyTorch's CUDA graph"] = (model, "PyTorch, CUDA graph", "ours", 1.1)
 
 
 def read(path):
@@ -39,6 +42,8 @@ def read(path):
     for result in json.loads(Path(path).read_text())["benchmarks"]:
         if "table" in (info := result["extra_info"]):
             samples[info["table"], info["way"], info["workload"]].append(result["stats"]["median"] / info["calls"])
+            for way, seconds in info.get("latencies", {}).items():
+                samples[info["table"], f"{way} latency", info["workload"]].append(seconds)
             if "longest stall" in info:
                 samples[f"longest stall in {info['table']}", info["way"], info["workload"]].append(
                     info["longest stall"]

@@ -1,7 +1,7 @@
-"""Classifies a photo with a pretrained ResNet-18, every layer of which runs through cudnn_fe.
+"""Classifies a photo with a pretrained ResNet-18, which is one graph and one launch.
 
 Needs pillow, safetensors and huggingface_hub, and scikit-image for the default photo: Chelsea the cat, by Stefan
-van der Walt, CC0. Without a GPU it compiles the same graphs for an H100, and classifies with the NumPy reference.
+van der Walt, CC0. Without a GPU it compiles the same graph for an H100, and classifies with the NumPy reference.
 """
 
 from __future__ import annotations
@@ -11,8 +11,6 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -75,96 +73,60 @@ def load_labels(source: str) -> list[str]:
     return [names[str(index)].split(",")[0] for index in range(len(names))]
 
 
-@dataclass(eq=False)
-class Layer:
-    """One fusion. It reads the results of `sources`, where None stands for the photo."""
-
-    graph: fe.Graph
-    plan: fe.Plan
-    sources: tuple[Layer | None, ...]
-
-
 class ResNet18:
-    def __init__(self, weights: dict[str, Array], device: int | fe.DeviceProfile) -> None:
-        self.weights, self.device = weights, device
-        self.layers: list[Layer] = []
-        x = self.convolution(None, "conv1", "bn1", stride=2)
+    """The whole network as one graph, and so one plan. `options` are those of `Graph.compile`."""
+
+    def __init__(self, weights: dict[str, Array], device: int | fe.DeviceProfile, **options: Any) -> None:
+        self.weights = weights
+        g = self.graph = fe.Graph("ResNet-18", fe.DataType.HALF, fe.DataType.HALF, device=device)
+        photo = g.tensor_like(channels_last(np.zeros((1, CHANNELS, SIZE, SIZE))), "photo")
+        x = g.relu(self.convolution(photo, "conv1", "bn1", stride=2))
         x = self.pool(x, fe.ResampleMode.MAXPOOL, window=3, stride=2, padding=1)
         for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
             shortcut, stride = x, 2 if f"{block}.downsample.0.weight" in weights else 1
             if stride == 2:
-                shortcut = self.convolution(x, f"{block}.downsample.0", f"{block}.downsample.1", stride, relu=False)
-            x = self.convolution(x, f"{block}.conv1", f"{block}.bn1", stride)
-            x = self.convolution(x, f"{block}.conv2", f"{block}.bn2", shortcut=shortcut)
+                shortcut = self.convolution(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
+            x = g.relu(self.convolution(x, f"{block}.conv1", f"{block}.bn1", stride))
+            x = g.relu(self.convolution(x, f"{block}.conv2", f"{block}.bn2", shortcut=shortcut))
         x = self.pool(x, fe.ResampleMode.AVGPOOL_INCLUDE_PADDING, window=7, stride=1, padding=0)
-        head = weights["fc.weight"][..., None, None], weights["fc.bias"]
-        self.add(lambda g, x: affine(g, x, *head), x)
+        logits = self.affine(x, "fc", weights["fc.weight"][..., None, None], weights["fc.bias"])
+        self.plan = g.compile([photo], [logits], **options)
 
-    def add(self, define: Callable[..., Tensor], *sources: Layer | None) -> Layer:
-        g = fe.Graph(io_data_type=fe.DataType.HALF, device=self.device)
-        photo = channels_last(np.zeros((1, CHANNELS, SIZE, SIZE)))
-        inputs = [g.tensor_like(photo if source is None else source.plan.outputs[0]) for source in sources]
-        self.layers.append(Layer(g, g.compile(inputs=inputs, outputs=[define(g, *inputs)]), sources))
-        return self.layers[-1]
-
-    def convolution(
-        self,
-        source: Layer | None,
-        name: str,
-        norm: str,
-        stride: int = 1,
-        relu: bool = True,
-        shortcut: Layer | None = None,
-    ) -> Layer:
-        """A convolution with its batch norm folded in, then the shortcut and the ReLU."""
+    def convolution(self, x: Tensor, name: str, norm: str, stride: int = 1, shortcut: Tensor | None = None) -> Tensor:
+        """A convolution with its batch norm folded in."""
         scale = self.weights[f"{norm}.weight"] / np.sqrt(self.weights[f"{norm}.running_var"] + 1e-5)
         filters = self.weights[f"{name}.weight"] * scale[:, None, None, None]
         bias = self.weights[f"{norm}.bias"] - self.weights[f"{norm}.running_mean"] * scale
+        return self.affine(x, name, filters, bias, stride, shortcut)
 
-        def define(g: fe.Graph, x: Tensor, residual: Tensor | None = None) -> Tensor:
-            y = affine(g, x, filters, bias, stride, residual)
-            return g.relu(y) if relu else y
+    def affine(
+        self, x: Tensor, name: str, filters: Array, bias: Array, stride: int = 1, shortcut: Tensor | None = None
+    ) -> Tensor:
+        g, padding = self.graph, filters.shape[2] // 2
+        w, b = (g.constant(channels_last(array)) for array in (pad_channels(filters), bias.reshape(1, -1, 1, 1)))
+        y = g.conv_fprop(x, w, padding=[padding] * 2, stride=[stride] * 2, name=name).set_data_type(fe.DataType.FLOAT)
+        return g.add(y if shortcut is None else g.add(y, shortcut).set_data_type(fe.DataType.FLOAT), b)
 
-        return self.add(define, source) if shortcut is None else self.add(define, source, shortcut)
-
-    def pool(self, source: Layer, mode: fe.ResampleMode, window: int, stride: int, padding: int) -> Layer:
+    def pool(self, x: Tensor, mode: fe.ResampleMode, window: int, stride: int, padding: int) -> Tensor:
         attributes = fe.Resample_attributes(resampling_mode=mode, window=[window] * 2, stride=[stride] * 2)
-        return self.add(lambda g, x: g.resample(x, attributes.set_padding([padding] * 2))[0], source)
+        return self.graph.resample(x, attributes.set_padding([padding] * 2))[0]
 
     def on_reference(self, photo: Array) -> Array:
-        values: dict[Layer | None, Array] = {None: pad_channels(photo)}
-        for layer in self.layers:
-            inputs = {tensor: values[source] for tensor, source in zip(layer.plan.inputs, layer.sources, strict=True)}
-            values[layer] = fe.reference.evaluate(layer.graph, inputs)[layer.plan.outputs[0]]
-        return values[self.layers[-1]].ravel().astype(np.float32)
+        values = fe.reference.evaluate(self.graph, {self.plan.inputs[0]: pad_channels(photo)})
+        return values[self.plan.outputs[0]].ravel().astype(np.float32)
 
     def on_gpu(self, photo: Array, repeats: int = 200) -> tuple[Array, float]:
-        """The logits, and the median seconds from the first launch until the GPU has finished."""
+        """The logits, and the median seconds from a call until the GPU has finished."""
         import cupy
 
-        pixels = channels_last(pad_channels(photo)).transpose(0, 2, 3, 1)
-        arrays: dict[Layer | None, Any] = {None: cupy.asarray(pixels).transpose(0, 3, 1, 2)}
-        launches = []
-        for layer in self.layers:
-            inputs = [arrays[source] for source in layer.sources]
-            arrays[layer] = layer.plan(*inputs)
-            launches.append(layer.plan.bind(*inputs, arrays[layer]).launch)
+        pixels = cupy.asarray(channels_last(pad_channels(photo)).transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
         stream, times = cupy.cuda.get_current_stream(), []
         for _ in range(repeats):
             start = time.perf_counter()
-            for launch in launches:
-                launch()
+            logits = self.plan(pixels)
             stream.synchronize()
             times.append(time.perf_counter() - start)
-        return arrays[self.layers[-1]].get().ravel().astype(np.float32), statistics.median(times)
-
-
-def affine(
-    g: fe.Graph, x: Tensor, filters: Array, bias: Array, stride: int = 1, residual: Tensor | None = None
-) -> Tensor:
-    w = g.constant(channels_last(pad_channels(filters)))
-    y = g.conv_fprop(x, w, padding=[filters.shape[2] // 2] * 2, stride=[stride] * 2)
-    return g.add(y if residual is None else g.add(y, residual), g.constant(channels_last(bias.reshape(1, -1, 1, 1))))
+        return logits.get().ravel().astype(np.float32), statistics.median(times)
 
 
 def classify(weights: dict[str, Array], photo: Array) -> Array:
@@ -173,12 +135,11 @@ def classify(weights: dict[str, Array], photo: Array) -> Array:
     except fe.BackendError as error:
         print(f"No GPU: {str(error).split('. ')[0]}.")
         model = ResNet18(weights, fe.DeviceProfile.named("h100"))
-        print(f"Compiled {len(model.layers)} plans for an H100; classifying with the NumPy reference instead.")
+        print(f"Compiled {model.plan.explain().splitlines()[0]}; classifying with the NumPy reference instead.")
         return model.on_reference(photo)
     model = ResNet18(weights, 0)
     logits, seconds = model.on_gpu(photo)
-    paths = ", ".join(sorted({str(layer.plan.path) for layer in model.layers}))
-    print(f"{gpu.name}: {len(model.layers)} plans, launched by {paths}; {seconds * 1e6:.0f} microseconds a photo.")
+    print(f"{gpu.name}: one plan, launched by {model.plan.path}; {seconds * 1e6:.0f} microseconds a photo.")
     return logits
 
 

@@ -27,7 +27,7 @@ def test_the_command_finds_the_cat(tmp_path):
     command = [sys.executable, resnet18.__file__, *options]
     lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.splitlines()
     print(*lines, sep="\n")
-    assert "launched by replay;" in lines[0] or (lines[0].startswith("No GPU") and "23 plans" in lines[1])
+    assert "launched by replay;" in lines[0] or (lines[0].startswith("No GPU") and "23 parts" in lines[1])
     assert lines[-5].endswith(("cat", "tabby"))
 
 
