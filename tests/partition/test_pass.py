@@ -123,3 +123,15 @@ def test_a_sum_too_long_for_one_kernel_takes_two():
     parts, values = split(g)[1], random_inputs([x], {x: (0, 1)})
     assert [part.ops[0].label for part in parts] == ["reduction", "reduction", "mul"]
     assert_close(evaluate_parts(parts, Arena(parts, [0] * 3), values)[y], values[x].mean(dtype=float), FLOAT, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["logical_and", "logical_or"])
+def test_logic_on_comparisons_runs_at_any_rank(name):
+    g, boolean = fe.Graph(io_data_type=FLOAT, device=profile()), fe.DataType.BOOLEAN
+    x, other = g.tensor([2, 3, 4, 8]), g.tensor([2, 3, 4, 8])
+    high, low = (g.cmp_gt(tensor, 0.0).set_data_type(boolean) for tensor in (x, other))
+    mask = getattr(g, name)(high, g.logical_not(low).set_data_type(boolean)).set_data_type(boolean)
+    y = g.binary_select(x, 7.0, mask).set_output(True)
+    parts, values = split(g)[1], random_inputs([x, other])
+    expected = np.where(getattr(np, name)(values[x] > 0, values[other] <= 0), values[x], 7)
+    np.testing.assert_array_equal(evaluate_parts(parts, Arena(parts, [0] * len(parts)), values)[y], expected)

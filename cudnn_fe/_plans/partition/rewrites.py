@@ -5,15 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import prod
 
+from cudnn_fe._backend.enums import DataType
 from cudnn_fe._plans.partition.emitter import FLOAT, Emitter
 from cudnn_fe._plans.partition.parts import Op
 from cudnn_fe._plans.partition.views import View, fresh
 
 _LOWEST, _TINY = -3.4028234663852886e38, 1e-30
+_LOGIC = {"LOGICAL_AND": "MIN", "LOGICAL_OR": "MAX", "LOGICAL_NOT": "CMP_LE"}  # on zeros and ones
 
 
 def pointwise(e: Emitter, op: Op) -> None:
-    e.elementwise(op)
+    (*operands, out), mode = op.views, op.options["mode"].name
+    if mode not in _LOGIC or not all(map(_is_stored_mask, op.views)):
+        e.elementwise(op)
+    else:
+        e.pointwise(_LOGIC[mode], *operands, *[0.0] * (len(operands) == 1), out=out)
 
 
 def matmul(e: Emitter, op: Op) -> None:
@@ -77,6 +83,10 @@ def concatenate(e: Emitter, op: Op) -> None:
             e.copy(x, y.shaped(x.dim, y.stride, start * y.stride[axis]))
         start += x.dim[axis]
     return None
+
+
+def _is_stored_mask(x: View) -> bool:
+    return x.data_type is FLOAT and x.memory.tensor is not None and x.memory.tensor.data_type is DataType.BOOLEAN
 
 
 def _sums(x: View, y: View) -> View:
