@@ -112,6 +112,8 @@ cdef class LayerNormNode(NormNode):
     """A norm over the axes on which SCALE is not 1."""
 
     cdef tuple parameter_dim(self, tuple x):
+        if self.port("SCALE") is None:
+            return (1, 1, x[2]) if len(x) == 3 else (1, *x[1:])
         cdef tuple scale = self.port("SCALE").dim
         if not scale or len(scale) > len(x):
             return (1, *x[1:])
@@ -183,8 +185,12 @@ class RunningAttributes(Attributes):
 
 @operation("LAYERNORM", LayerNormNode, c.BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR)
 class Layernorm_attributes(CenteredAttributes):
-    """Y = (X - mean) / sqrt(variance + EPSILON) * SCALE + BIAS, over the axes on which SCALE is not 1."""
+    """Y = (X - mean) / sqrt(variance + EPSILON) * SCALE + BIAS, over the axes on which SCALE is not 1.
 
+    Without SCALE it is over the last axis at rank 3, and otherwise over all but the first.
+    """
+
+    SCALE = Input(c.ATTR_OPERATION_NORM_FWD_SCALE_DESC, optional=True)
     _mode = _forward(c.LAYER_NORM)
 
 
@@ -204,8 +210,12 @@ class Instancenorm_attributes(CenteredAttributes):
 
 @operation("RMSNORM", LayerNormNode, c.BACKEND_OPERATION_NORM_FORWARD_DESCRIPTOR)
 class Rmsnorm_attributes(PhasedAttributes):
-    """Y = X / sqrt(mean(X * X) + EPSILON) * SCALE + BIAS, over the axes on which SCALE is not 1."""
+    """Y = X / sqrt(mean(X * X) + EPSILON) * SCALE + BIAS, over the axes on which SCALE is not 1.
 
+    Without SCALE it is over the last axis at rank 3, and otherwise over all but the first.
+    """
+
+    SCALE = Input(c.ATTR_OPERATION_NORM_FWD_SCALE_DESC, optional=True)
     INV_VARIANCE = _float(c.ATTR_OPERATION_NORM_FWD_INV_VARIANCE_DESC, _training)
     _mode = _forward(c.RMS_NORM)
 

@@ -19,6 +19,10 @@ def _scaled_axes(scale: Array) -> tuple[int, ...]:
     return tuple(axis for axis, size in enumerate(scale.shape) if size != 1)
 
 
+def _unit_scale(x: Array) -> Array:
+    return np.ones((1, 1, x.shape[2]) if x.ndim == 3 else (1, *x.shape[1:]))
+
+
 def _normalise(x: Array, axes: tuple[int, ...], scale: Array, epsilon: Array, bias: Array | float) -> dict[str, Array]:
     mean = np.mean(x, axes, keepdims=True)
     inv_variance = 1 / np.sqrt(np.var(x, axes, keepdims=True) + epsilon)
@@ -40,13 +44,19 @@ def _expect_one_gpu(peer_stats: Sequence[Array]) -> None:
 
 
 @meaning("RMSNORM")
-def rmsnorm(a: Any, x: Array, scale: Array, epsilon: Array, bias: Array | float = 0.0) -> dict[str, Array]:
+def rmsnorm(
+    a: Any, x: Array, epsilon: Array, scale: Array | None = None, bias: Array | float = 0.0
+) -> dict[str, Array]:
+    scale = _unit_scale(x) if scale is None else scale
     inv_variance = 1 / np.sqrt(np.mean(x * x, _scaled_axes(scale), keepdims=True) + epsilon)
     return {"Y": x * inv_variance * scale + bias, "INV_VARIANCE": inv_variance}
 
 
 @meaning("LAYERNORM")
-def layernorm(a: Any, x: Array, scale: Array, epsilon: Array, bias: Array | float = 0.0) -> dict[str, Array]:
+def layernorm(
+    a: Any, x: Array, epsilon: Array, scale: Array | None = None, bias: Array | float = 0.0
+) -> dict[str, Array]:
+    scale = _unit_scale(x) if scale is None else scale
     return _normalise(x, _scaled_axes(scale), scale, epsilon, bias)
 
 

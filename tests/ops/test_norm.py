@@ -257,3 +257,10 @@ def test_the_pieces_of_a_batch_norm_against_pytorch():
 )
 def test_rules_of_the_norms_over_channels(define, message):
     assert_invalid(lambda g: define(g, nhwc(g, IMAGE), *per_channel(g, 1)), message)
+
+
+@pytest.mark.parametrize("name", ["layernorm", "rmsnorm"])
+@pytest.mark.parametrize("dim", [(7, 128), (3, 5, 96), (3, 4, 2, 24)], ids=str)
+def test_without_a_scale(device, name, dim):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    verify(g, [getattr(g, name)(g.tensor(dim), epsilon=0.01)[0]])
