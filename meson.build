@@ -2,18 +2,21 @@ project(
   'cudnn_fe', 'c', 'cython',
   version: '0.1.0',
   meson_version: '>=1.3',
-  default_options: ['c_std=c11', 'optimization=2', 'debug=false'],
+  default_options: ['c_std=c11', 'buildtype=release'],
 )
 
 py = import('python').find_installation(pure: false)
 
 extensions = {
-  '_backend': ['descriptor', 'device', 'enums', 'library'],
+  '': ['capi'],
+  '_backend': ['descriptor', 'device', 'enums', 'library', 'process'],
   '_graph': ['attributes', 'builder', 'key', 'layout', 'lowering', 'node', 'registry', 'tensor'],
   '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_plans': ['engines'],
-  '_runtime': ['arrays', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing'],
+  '_runtime': [
+    'arrays', 'captures', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing',
+  ],
   'compat': ['_execution', '_handles'],
 }
 

@@ -157,9 +157,13 @@ def compile_all(graphs: Iterable[Graph], **options: Any) -> list[Future[Plan]]:
 @memoize
 def _builders(process: int) -> ThreadPoolExecutor:
     """Threads suffice, since cuDNN compiles distinct graphs side by side. A forked child needs its own."""
+    import threading
     from concurrent.futures import ThreadPoolExecutor
 
-    return ThreadPoolExecutor(len(os.sched_getaffinity(0)), "cudnn_fe build")
+    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "cudnn_fe build")
+    # Exit would wait for every build in the queue, and does so before it runs the functions of `atexit`.
+    threading._register_atexit(pool.shutdown, wait=False, cancel_futures=True)  # type: ignore[attr-defined]
+    return pool
 
 
 def _ordered(needed: Tensors, listed: Tensors | None, what: str) -> Tensors:

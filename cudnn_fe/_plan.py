@@ -5,8 +5,8 @@ from __future__ import annotations
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._backend.settings import switch
+from cudnn_fe._runtime.captures import free_dropped
 from cudnn_fe._runtime.launcher import Launcher
-from cudnn_fe._runtime.libraries import is_capturing
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -160,8 +160,8 @@ def make_plan(
     order = [positions[tensor] for tensor in roles]
     plan._attach(build.template, job.slots(labels), order, len(inputs), constants, plan._replays)
     # Calls free what has been dropped, but a program may go on building without making any.
-    if job.device is not None and job.device.backlog() > _LONGEST_BACKLOG and not is_capturing():
-        job.device.collect()
+    if job.device is not None and job.device.backlog() > _LONGEST_BACKLOG:
+        free_dropped(job.device)
     # The proof loads the kernels, which the first call should not have to wait for.
     if job.device is not None and build.template.verdict() != "replay":
         debug("%s takes the %s path: %s", plan.name, build.template.verdict(), build.template.reason)

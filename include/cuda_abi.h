@@ -31,6 +31,7 @@ enum {
     SUCCESS = 0,
     ERROR_INVALID_VALUE = 1,
     ERROR_OUT_OF_MEMORY = 2,
+    ERROR_STREAM_CAPTURE_INVALIDATED = 901,
     STREAM_NON_BLOCKING = 1,
     EVENT_DISABLE_TIMING = 2,
     STREAM_CAPTURE_MODE_RELAXED = 2,
@@ -82,6 +83,7 @@ enum {
     F(int, cuEventElapsedTime, (float *, void *, void *)) \
     F(int, cuEventDestroy_v2, (void *)) \
     F(int, cuStreamCreate, (void **, unsigned)) \
+    F(int, cuStreamGetId, (void *, uint64_t *)) \
     F(int, cuStreamSynchronize, (void *)) \
     F(int, cuStreamWaitEvent, (void *, void *, unsigned)) \
     F(int, cuStreamIsCapturing, (void *, int *)) \

@@ -2,6 +2,10 @@
 
 import functools
 import json
+import os
+import resource
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -37,6 +41,17 @@ def profile(sm=90):
         100: {"multiProcessorCount": 148},
     }
     return fe.DeviceProfile.from_json(json.dumps(properties | changes.get(sm, {}) | {"deviceVer": sm * 10}))
+
+
+def python(folder, *arguments, **environment):
+    """From another folder, since the sources would shadow the installed package."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+
+
+def resident_bytes():
+    with open("/proc/self/statm") as statm:
+        return int(statm.read().split()[1]) * resource.getpagesize()
 
 
 def column_major(dim):

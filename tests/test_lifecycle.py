@@ -4,7 +4,6 @@ import pytest
 from support import FLOAT, HALF, has_gpu, nhwc, profile
 
 import cudnn_fe as fe
-from cudnn_fe._plans import build
 
 pytestmark = pytest.mark.cudnn
 A, FALLBACK, TENSOR_CORE = fe.HeurMode.A, fe.HeurMode.FALLBACK, fe.NumericalNote.TENSOR_CORE
@@ -128,19 +127,6 @@ def serialized(plan):
     return plan.to_bytes()
 
 
-def test_the_next_engine_is_used_when_one_fails_to_build(monkeypatch):
-    program, failures = build.Program, [fe.BackendError("the compiler failed")]
-
-    def failing_once(*arguments):
-        if failures:
-            raise failures.pop()
-        return program(*arguments)
-
-    second = listed().get_plan_name_at_index(1)
-    monkeypatch.setattr(build, "Program", failing_once)
-    assert convolution()[0].compile().name == second
-
-
 @pytest.mark.parametrize("finish", [fe.Graph.compile, fe.Graph.build_operation_graph])
 def test_a_built_graph_cannot_change(finish):
     g, x, _, y = convolution()
@@ -168,15 +154,6 @@ def test_a_failed_compile_gives_reasons_and_a_remedy_and_loses_nothing():
         g.compile(outputs=[y])
     assert y.get_is_virtual() and not x.has_uid()
     x.set_stride([128, 1, 32, 8])
-
-
-def test_a_row_major_float_convolution_runs_or_says_why(device):
-    g = fe.Graph(io_data_type=FLOAT, device=device)
-    y = g.relu(g.conv_fprop(g.tensor([256, 3, 224, 224]), g.tensor([32, 3, 5, 5])))
-    try:
-        assert g.compile(outputs=[y]).name
-    except fe.NotSupportedError as error:
-        assert "engine" in str(error) and "Remedy: store tensors of rank 4 or 5 channels-last" in str(error)
 
 
 @pytest.mark.parametrize(

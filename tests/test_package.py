@@ -1,12 +1,10 @@
 """The layers, what importing costs, and how the libraries are found."""
 
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from support import python
 
 import cudnn_fe as fe
 from cudnn_fe._backend.library import locate
@@ -20,11 +18,6 @@ BELOW = {
     "_plans": {"_backend", "_graph", "_runtime"},
     "reference": {"_backend", "_graph", "_ops"},
 }
-
-
-def python(tmp_path, *arguments, **environment):
-    command = [sys.executable, *arguments]
-    return subprocess.run(command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
 
 
 @pytest.mark.parametrize("layer", BELOW)
@@ -58,7 +51,7 @@ print("libcudnn" in open("/proc/self/maps").read())
 
 def test_the_package_is_typed_and_exports_what_it_says():
     assert (Path(fe.__file__).parent / "py.typed").exists()
-    assert {name for name in dir(fe) if not name.startswith("_")} == {*fe.__all__, "reference", "compat"}
+    assert {name for name in dir(fe) if not name.startswith("_")} - {"capi"} == {*fe.__all__, "reference", "compat"}
     assert f"version: '{fe.__version__}'" in (SOURCE.parent / "meson.build").read_text()
 
 

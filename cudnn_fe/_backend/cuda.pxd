@@ -27,7 +27,7 @@ cdef extern from "cuda_abi.h" nogil:
         LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN
         POINTER_ATTRIBUTE_DEVICE_ORDINAL, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
         DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
-        DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, STREAM_SET_CAPTURE_DEPENDENCIES
+        DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, STREAM_SET_CAPTURE_DEPENDENCIES, ERROR_STREAM_CAPTURE_INVALIDATED
 
     void* LEGACY_STREAM
     void* PER_THREAD_STREAM
@@ -58,6 +58,7 @@ cdef extern from "cuda_abi.h" nogil:
         int cuEventElapsedTime(float*, void*, void*) nogil
         int cuEventDestroy_v2(void*) nogil
         int cuStreamCreate(void**, unsigned) nogil
+        int cuStreamGetId(void*, uint64_t*) nogil
         int cuStreamSynchronize(void*) nogil
         int cuStreamWaitEvent(void*, void*, unsigned) nogil
         int cuStreamIsCapturing(void*, int*) nogil

@@ -6,6 +6,7 @@ from libc.stdint cimport int32_t, int64_t, uint8_t
 
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, relax, restore
+from cudnn_fe._backend.process cimport begin_slow_call, end_slow_call
 
 cdef enum:
     SHORT_LIST = 16
@@ -64,8 +65,9 @@ cdef class Descriptor:
         return check(cudnn.cudnnBackendFinalize(self.handle), "finalizing its descriptor")
 
     cdef int finalize_without_gil(self, const char* action) except -1:
+        begin_slow_call()
         with nogil:
-            check(cudnn.cudnnBackendFinalize(self.handle), action)
+            check(end_slow_call(cudnn.cudnnBackendFinalize(self.handle)), action)
         return 0
 
     cdef int64_t count(self, int attribute, int kind) except -1:
@@ -103,8 +105,10 @@ cdef class Descriptor:
 cdef int read(Descriptor self, int attribute, int kind, int64_t most, int64_t* length, void* data) except -1:
     # Heuristics run, and plans are serialized, when their results are read.
     if attribute == c.ATTR_ENGINEHEUR_RESULTS or kind == c.TYPE_CHAR:
+        begin_slow_call()
         with nogil:
-            return check(cudnn.cudnnBackendGetAttribute(self.handle, attribute, kind, most, length, data), "a query")
+            status = end_slow_call(cudnn.cudnnBackendGetAttribute(self.handle, attribute, kind, most, length, data))
+        return check(status, "a query")
     return check(cudnn.cudnnBackendGetAttribute(self.handle, attribute, kind, most, length, data), "a query")
 
 

@@ -1,8 +1,10 @@
 """A GPU: its primary context, a cuDNN handle for each thread, and memory on it."""
 
 from _thread import RLock, _local
+from os import register_at_fork
 
 from cudnn_fe._backend.errors import BackendError
+from cudnn_fe._backend.library import abandon
 
 cimport cython
 
@@ -10,6 +12,7 @@ from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport create
 from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, driver_version, relax, restore
+from cudnn_fe._backend.process cimport begin_slow_call, end_slow_call
 
 NO_GPU_ADVICE = 'To build plans without a GPU, pass device=DeviceProfile.named("h100") to Graph.'
 
@@ -47,6 +50,7 @@ def get_device(index: int | None = None) -> Device:
         if not 0 <= index < device_count():
             raise BackendError(f"there is no GPU {index}: CUDA sees {device_count()}")
         devices.setdefault(index, Device(index))
+        register_at_fork(after_in_child=abandon)
     return devices[index]
 
 
@@ -109,8 +113,8 @@ cdef class Device:
     cpdef int collect(self) except -1:
         """Free the buffers and backend plans that have been dropped.
 
-        That waits for the GPU, which makes it safe for work in flight, but can break a stream capture in any mode. So
-        no destructor does it: a call does, once it has found that its stream is not capturing.
+        That waits for the GPU, which makes it safe for work in flight, but can break any thread's stream capture, in
+        any mode. So no destructor does it, and the runtime picks the moment.
         """
         with self.activated():
             while self.retired:
@@ -147,9 +151,11 @@ cdef class Device:
 cdef Worker new_worker(Device device):
     cdef Worker worker = Worker()
     cudnn_version()
-    with device.activated(), nogil:
-        check(cudnn.cudnnCreate(&worker.handle), "creating a cuDNN handle")
-        check_cuda(cuda.cuStreamCreate(&worker.stream, cu.STREAM_NON_BLOCKING), "creating a stream")
+    with device.activated():
+        begin_slow_call()
+        with nogil:
+            check(end_slow_call(cudnn.cudnnCreate(&worker.handle)), "creating a cuDNN handle")
+            check_cuda(cuda.cuStreamCreate(&worker.stream, cu.STREAM_NON_BLOCKING), "creating a stream")
     return worker
 
 

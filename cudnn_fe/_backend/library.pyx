@@ -10,6 +10,7 @@ from posix.dlfcn cimport RTLD_LAZY, dlerror, dlopen, dlsym
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport cudnn as c
+from cudnn_fe._backend.process cimport begin_slow_call, end_slow_call, keep_signals_from
 
 
 cdef extern from "<dlfcn.h>":
@@ -21,8 +22,12 @@ cdef extern from "<dlfcn.h>":
 
 cdef enum:
     MISSING_SYMBOL = -1
+    FORKED = -2
     REASONS_SIZE = 65536
 
+cdef str FORK_ADVICE = (
+    'this process was forked from one that had used the GPU, which CUDA forbids. Start it with "spawn" or "forkserver"'
+)
 cdef int loaded_cudnn = 0, loaded_driver = 0
 cdef object loading = RLock()
 cdef dict found = {}  # what was loaded: name -> (path, origin)
@@ -32,12 +37,26 @@ cdef int missing_symbol() noexcept nogil:
     return MISSING_SYMBOL
 
 
+cdef int forked() noexcept nogil:
+    return FORKED
+
+
+def abandon() -> None:
+    """In a forked child, make every call fail, and every destructor idle, rather than touch the parent's context."""
+    for index in range(sizeof(cuda) // sizeof(void*)):
+        (<void**>&cuda)[index] = <void*>forked
+    for index in range(sizeof(cudnn) // sizeof(void*)):
+        (<void**>&cudnn)[index] = <void*>forked
+
+
 cdef void* open_library(str path, int flags=0) except? NULL:
     cdef bytes encoded = os.fsencode(path)
     cdef const char* name = encoded
     cdef void* library
+    begin_slow_call()
     with nogil:
         library = dlopen(name, RTLD_LAZY | flags)
+        end_slow_call(0)
     return library
 
 
@@ -72,12 +91,14 @@ cdef int load_cudnn() except -1:
     if <void*>cudnn.cudnnGetLastErrorString == <void*>missing_symbol:
         raise BackendError(f"the library from {origin} ({path}) is not cuDNN 9. {discovery.INSTALL_ADVICE}")
     found["cuDNN"] = path, origin
-    if "/nvidia/cudnn" not in path:  # a wheel's cuDNN finds the wheels beside it by itself
-        for name in discovery.companions(cudnn.cudnnGetCudartVersion() // 1000):
+    for name in discovery.companions(cudnn.cudnnGetCudartVersion() // 1000):
+        if "nvrtc" in name or "/nvidia/cudnn" not in path:  # a wheel's cuDNN finds the cuBLAS beside it by itself
             load_companion(name)
+    begin_slow_call()
     with nogil:  # the first descriptor loads further libraries, which would otherwise stall every Python thread
         if cudnn.cudnnBackendCreateDescriptor(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR, &first) == c.STATUS_SUCCESS:
             cudnn.cudnnBackendDestroyDescriptor(first)
+        end_slow_call(0)
     return cudnn.cudnnGetVersion()
 
 
@@ -89,6 +110,8 @@ cdef tuple load_companion(str name):
             library, origin = open_library(path), "system" if path == name else "pip wheel"
     if library == NULL:
         return None
+    if "nvrtc" in name:
+        keep_signals_from(library)
     symbol = b"nvrtcVersion" if "nvrtc" in name else b"cublasLtGetVersion"
     return found.setdefault(name, (path_of(library, symbol), origin))
 
@@ -169,6 +192,8 @@ cdef str digest(str log):
 
 
 cdef object cudnn_error(int status, const char* action):
+    if status == FORKED:
+        return BackendError(FORK_ADVICE)
     if status == MISSING_SYMBOL:
         return NotSupportedError(f"{action.decode()} needs a newer cuDNN than {version_text(loaded_cudnn)}")
     reasons = last_reasons()
@@ -180,6 +205,8 @@ cdef object cudnn_error(int status, const char* action):
 
 cdef object cuda_error(int status, const char* action):
     cdef const char* name = NULL
+    if status == FORKED:
+        return BackendError(FORK_ADVICE)
     if status == MISSING_SYMBOL:
         return NotSupportedError(f"{action.decode()} needs a newer NVIDIA driver")
     cuda.cuGetErrorName(status, &name)

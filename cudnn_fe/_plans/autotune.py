@@ -21,6 +21,7 @@ from cudnn_fe._plans.build import Build
 from cudnn_fe._plans.engines import EngineConfig
 from cudnn_fe._plans.job import Job, Request
 from cudnn_fe._plans.lowered import Lowered
+from cudnn_fe._runtime.captures import free_dropped
 from cudnn_fe._runtime.slots import Slot
 from cudnn_fe._runtime.timing import gpu_seconds
 
@@ -47,7 +48,7 @@ def fastest(job: Job, configs: Iterable[EngineConfig], request: Request) -> Buil
         builds = list(filter(None, pool.map(build, list(islice(configs, MOST_CANDIDATES)))))
     winner, times = bench.race(builds)
     bench.arguments.clear()
-    bench.device.collect()
+    free_dropped(bench.device)
     winner.details["seconds"] = {builds[index].choices[0].name: seconds for index, seconds in times.items()}
     return winner
 

@@ -61,12 +61,10 @@ class Build:
         choices: Sequence[Choice],
         details: dict[str, Any] | None = None,
         kernels: engines.KernelCache | None = None,
-        borrows: bool = False,
     ) -> None:
         self.kernels = kernels
         self.program = Program(job.device, job.slots(), tuple(steps), workspace_size)
-        # Others may be running a backend plan that is not this build's alone, and only the GIL keeps them apart.
-        self.template = Template(self.program, is_exclusive=len(steps) == 1 and not borrows)
+        self.template = Template(self.program)
         self.choices, self.details = tuple(choices), details or {}
 
     def encode(self, job: Job, blobs: list[bytes], names: Sequence[int] | None = None) -> dict[str, Any]:

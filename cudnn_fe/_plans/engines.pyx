@@ -15,6 +15,7 @@ from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport Descriptor, create
 from cudnn_fe._backend.device cimport Device, describe_profile
 from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, last_reasons
+from cudnn_fe._backend.process cimport begin_slow_call, end_slow_call
 
 
 cdef list known(object kind, list values):
@@ -301,9 +302,11 @@ def deserialize(bytes text not None, where) -> Descriptor:
         else:
             profile = describe_profile(where.to_json().encode())
             plan.put(c.ATTR_EXECUTION_PLAN_DEVICEPROP, c.TYPE_BACKEND_DESCRIPTOR, profile)
+        begin_slow_call()
         with nogil:
             attribute = c.ATTR_EXECUTION_PLAN_JSON_REPRESENTATION
-            check(cudnn.cudnnBackendSetAttribute(plan.handle, attribute, c.TYPE_CHAR, length, data), "reading the plan")
+            status = end_slow_call(cudnn.cudnnBackendSetAttribute(plan.handle, attribute, c.TYPE_CHAR, length, data))
+        check(status, "reading the plan")
         plan.finalize_without_gil("loading the plan")
     return plan
 

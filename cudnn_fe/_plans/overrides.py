@@ -67,7 +67,7 @@ def _overridden(build: Build, old: Lowered, new: Lowered) -> Build | None:
         return None
     overrides = [(uid, tensor.dim, tensor.stride) for uid, tensor in after.items()]
     step = build.program.steps[0]._replace(sources=new.sources, overrides=overrides)
-    return Build(new.job, [step], 0, build.choices, kernels=build.kernels, borrows=True)
+    return Build(new.job, [step], 0, build.choices, kernels=build.kernels)
 
 
 def _takes(before: Tensor_attributes, after: Tensor_attributes) -> bool:

@@ -78,4 +78,4 @@ def as_ragged(job: Job, request: Request, bucket_of: Callable[[int], int]) -> Bu
             meant = stands_for[ragged.arguments[datum]]
             kind, datum = (DEVICE_DATA, meant) if isinstance(meant, bytes) else (ARGUMENT, positions[meant])
         sources.append((uid, kind, datum, offset))
-    return Build(job, [step._replace(sources=sources)], shared.program.workspace_size, shared.choices, borrows=True)
+    return Build(job, [step._replace(sources=sources)], shared.program.workspace_size, shared.choices)

@@ -3,6 +3,7 @@
 import sys
 
 from cudnn_fe._backend.data_types import ARRAY_NAMES
+from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import BindingError
 
 cimport cython
@@ -192,7 +193,7 @@ cdef class DLPackReader(Reader):
         is_cuda = array.__dlpack_device__()[0] in (dl.DEVICE_CUDA, dl.DEVICE_CUDA_MANAGED)
         consumer = (<size_t>stream or 1) if is_cuda else None
         try:
-            capsule = array.__dlpack__(stream=consumer, max_version=(1, 1))
+            capsule = array.__dlpack__(stream=consumer, max_version=(1, 1), copy=False)
         except TypeError:
             capsule = array.__dlpack__(stream=consumer)
         if PyCapsule_IsValid(capsule, "dltensor"):
@@ -222,7 +223,8 @@ cdef class InterfaceReader(Reader):
         if cuda.cuPointerGetAttribute(&view.device_id, cu.POINTER_ATTRIBUTE_DEVICE_ORDINAL, view.address):
             raise BindingError(f"CUDA does not know its address {view.address:#x}")
         if interface.get("stream") is not None:
-            wait_for(stream_of(interface["stream"]), stream)
+            with get_device(view.device_id).activated():  # an event must be of its stream's context
+                wait_for(stream_of(interface["stream"]), stream)
 
 
 cdef int wait_for(void* producer, void* consumer) except -1:

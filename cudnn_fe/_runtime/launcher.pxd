@@ -1,3 +1,4 @@
+cimport cython
 from libc.stdint cimport uint64_t
 
 from cudnn_fe._backend.dlpack cimport ExchangeTable
@@ -23,6 +24,7 @@ cdef class Launcher:
     cdef object quick_type  # of the latest arrays that came with a table of DLPack's C functions
     cdef ExchangeTable* quick_table
     cdef Lane last_lane
+    cdef uint64_t last_key
     cdef dict lanes, allocators
     cdef object __weakref__
 
@@ -34,3 +36,24 @@ cdef class Launcher:
     cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=*) except -1
     cdef Lane lane_for(self, void* stream)
     cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1
+
+
+cdef struct Watched:  # a by-value argument that lives in a host array
+    uint64_t* word
+    const void* source
+    size_t size
+
+
+@cython.final
+cdef class BoundCall:
+    cdef Launcher launcher
+    cdef Lane lane
+    cdef uint64_t* words
+    cdef void* stream
+    cdef bint has_workspace
+    cdef Watched* watched
+    cdef Py_ssize_t watched_count
+    cdef list kept
+    cdef object __weakref__
+
+    cdef int refresh(self) except -1

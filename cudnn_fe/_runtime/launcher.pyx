@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError, InvalidGraphError
-from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on
+from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream
 from cudnn_fe._runtime.program import WORKSPACE_ALIGNMENT
 
 cimport cython
@@ -16,9 +16,10 @@ from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of
+from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
 from cudnn_fe._runtime.program cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
-from cudnn_fe._runtime.streams cimport new_lane, release_finished_captures, run_captured, stream_key
+from cudnn_fe._runtime.streams cimport stream_id
 
 ctypedef int (*QuietRead)(void*, dl.Array*) noexcept
 
@@ -89,8 +90,11 @@ cdef class Launcher:
                     call.watched[call.watched_count] = Watched(word, source, slot.size)
                     call.watched_count += 1
         self.program.require_device()
+        reader = self.library_of(arrays)
+        if stream is None and reader is not None:
+            call.kept.append(current_stream(reader.library, self.device))
         if call.stream != cu.PER_THREAD_STREAM:
-            call.lane = new_lane(self.template, call.stream)
+            call.lane = Lane(self.template)
         self.submit(call.words, call.stream, call.has_workspace, call.lane, False)
         call.launcher = self
         return call
@@ -180,16 +184,15 @@ cdef class Launcher:
                 PyMem_Free(words)
 
     cdef Lane lane_for(self, void* stream):
-        cdef Lane lane = self.last_lane
-        if lane is not None and lane.stream == stream and stream != cu.PER_THREAD_STREAM:
-            return lane
-        key = stream_key(stream)
-        lane = self.lanes.get(key)
+        cdef uint64_t key = stream_id(stream)
+        if self.last_lane is not None and self.last_key == key:
+            return self.last_lane
+        cdef Lane lane = self.lanes.get(key)
         if lane is None:
             if len(self.lanes) >= MOST_LANES:
                 del self.lanes[next(iter(self.lanes))]
-            lane = self.lanes.setdefault(key, new_lane(self.template, stream))
-        self.last_lane = lane
+            lane = self.lanes.setdefault(key, Lane(self.template))
+        self.last_key, self.last_lane = key, lane
         return lane
 
     cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1:
@@ -198,21 +201,19 @@ cdef class Launcher:
         cdef bint needs_workspace = program.workspace_size and not has_workspace
         cdef Instance instance = None
         cdef Buffer buffer
-        cdef int capturing
         if self.template.path == UNPROVEN:
             self.template.prove()
         release_finished_captures()
         cdef bint pushed = enter(program.device.context)
         try:
-            check_cuda(cuda.cuStreamIsCapturing(stream, &capturing), "using the stream")
-            if capturing != cu.STREAM_CAPTURE_STATUS_NONE:
+            if is_capturing(stream):
                 return run_captured(program, words, stream, needs_workspace, self) if launch else 0
             if program.device.retired:
-                program.device.collect()
+                free_dropped(program.device)
             if lane is None:
                 lane = self.lane_for(stream)
             if needs_workspace:
-                buffer = lane.workspace.reserve(program.workspace_size)
+                buffer = lane.reserve(stream)
                 words[program.width - 1] = buffer.address
             if self.replays and self.template.path != DIRECT:
                 instance = lane.instance_for(words)
@@ -291,26 +292,10 @@ cdef object keep_constant(Launcher launcher, Program program, Slot slot, object 
     return array, owner
 
 
-cdef struct Watched:  # a by-value argument that lives in a host array
-    uint64_t* word
-    const void* source
-    size_t size
-
-
 @cython.final
 @cython.auto_pickle(False)
 cdef class BoundCall:
     """A plan with its arrays, stream and workspace, all checked and kept alive. `Plan.bind` makes one."""
-
-    cdef Launcher launcher
-    cdef Lane lane
-    cdef uint64_t* words
-    cdef void* stream
-    cdef bint has_workspace
-    cdef Watched* watched
-    cdef Py_ssize_t watched_count
-    cdef list kept
-    cdef object __weakref__
 
     def __dealloc__(self):
         PyMem_Free(self.words)
@@ -322,9 +307,13 @@ cdef class BoundCall:
         """launch($self, /)\n--\n
         Enqueue the call. By-value arguments that were bound as host arrays are read again.
         """
+        self.refresh()
+        self.launcher.submit(self.words, self.stream, self.has_workspace, self.lane, True)
+
+    cdef int refresh(self) except -1:
         cdef Py_ssize_t index
         if self.launcher is None:
             raise InvalidGraphError("a bound call comes from Plan.bind")
         for index in range(self.watched_count):
             memcpy(self.watched[index].word, self.watched[index].source, self.watched[index].size)
-        self.launcher.submit(self.words, self.stream, self.has_workspace, self.lane, True)
+        return 0

@@ -47,12 +47,19 @@ def allocate_on(library: str, device: int, stream: int, allocators: list[Callabl
         return [allocate() for allocate in allocators]
 
 
-def is_capturing() -> bool:
-    """Whether PyTorch's or CuPy's current stream is. CUDA has no way to ask about all streams."""
+def current_stream(library: str, device: int) -> Any:
+    """The library's stream object, if the stream dies with it."""
+    return sys.modules["cupy"].cuda.get_current_stream(device) if library == "cupy" else None
+
+
+def known_streams(device: int) -> list[int]:
+    """The handles of this thread's current streams, and of the one on which PyTorch captures by default."""
     torch, cupy = (getattr(sys.modules.get(name), "cuda", None) for name in ALLOCATING)
-    if torch is not None and torch.is_initialized() and torch.is_current_stream_capturing():
-        return True
-    return cupy is not None and cupy.get_current_stream().ptr != 0 and bool(cupy.get_current_stream().is_capturing())
+    handles = [] if cupy is None else [cupy.get_current_stream(device).ptr]
+    if torch is not None and torch.is_initialized():
+        streams = torch.current_stream(device), getattr(torch.graph, "default_capture_stream", None)
+        handles += [stream.cuda_stream for stream in streams if stream is not None]
+    return handles
 
 
 class _Handle:

@@ -29,4 +29,5 @@ cdef class Recording:
     cdef int send(self, size_t index, void* executable, void* node, void* context) noexcept nogil
 
 
-cdef Recording record(Program program, uint64_t* words, bint release_gil)
+cdef int capture(Program program, uint64_t* words, int repeats, void** graph) except -1
+cdef Recording record(Program program, uint64_t* words)

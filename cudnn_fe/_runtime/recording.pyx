@@ -13,23 +13,35 @@ from cudnn_fe._runtime.program cimport allocate
 
 cdef enum:
     MOST_PARAMETERS = 256
+    ATTEMPTS = 8
 
 
-cdef Recording record(Program program, uint64_t* words, bint release_gil):
-    """Nothing runs, so the addresses need not hold data. Raises NotSupportedError for what cannot be replayed."""
-    cdef Recording recording = Recording.__new__(Recording)
+cdef int capture(Program program, uint64_t* words, int repeats, void** graph) except -1:
+    """Make a CUDA graph of a call, `repeats` times over. Nothing runs, so the addresses need not hold data.
+
+    Synchronizing the device during any capture fails, and voids the capture. Keeping the GIL stops Python threads
+    from starting to; one that has just done so costs another attempt.
+    """
     cdef Worker worker = program.device.worker()
-    cdef int status, ended
+    cdef int status = 0, ended = 0
     with program.device.activated():
-        check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "starting a capture")
-        if release_gil:
-            with nogil:
-                status = program.enqueue(words, worker.handle, worker.stream, True)
-        else:
-            status = program.enqueue(words, worker.handle, worker.stream, True)
-        ended = cuda.cuStreamEndCapture(worker.stream, &recording.graph)
-        check(status, "executing the plan in a capture")
-        check_cuda(ended, "capturing the plan")
+        for _ in range(ATTEMPTS):
+            check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "a capture")
+            status = 0
+            for _repeat in range(repeats):
+                status = status or program.enqueue(words, worker.handle, worker.stream, repeats == 1)
+            ended = cuda.cuStreamEndCapture(worker.stream, graph)
+            if ended != cu.ERROR_STREAM_CAPTURE_INVALIDATED:
+                break
+    check(status, "executing the plan in a capture")
+    return check_cuda(ended, "capturing the plan")
+
+
+cdef Recording record(Program program, uint64_t* words):
+    """Raises NotSupportedError for what cannot be replayed."""
+    cdef Recording recording = Recording.__new__(Recording)
+    with program.device.activated():
+        capture(program, words, 1, &recording.graph)
         recording.inspect()
     return recording
 

@@ -21,7 +21,6 @@ cdef class Template:
     cdef size_t count
     cdef list scalars
     cdef object lock
-    cdef bint is_exclusive
 
     cdef int prove(self) except -1
     cdef int examine(self) except -1
@@ -40,5 +39,5 @@ cdef class Instance:
     cdef int64_t last_use
 
     cdef bint aim(self, uint64_t* words) except -1
-    cdef int patch(self, uint64_t* words) except -1
+    cdef bint patch(self, uint64_t* words) noexcept
     cdef bint recapture(self, uint64_t* words) except -1

@@ -64,8 +64,8 @@ cdef inline uint64_t* words_of(bytearray room) noexcept:
 cdef class Template:
     """How a program's kernel parameters follow from the addresses of a call, and which path that allows."""
 
-    def __cinit__(self, Program program not None, bint is_exclusive=False):
-        self.program, self.is_exclusive, self.lock, self.reason = program, is_exclusive, RLock(), ""
+    def __cinit__(self, Program program not None):
+        self.program, self.lock, self.reason = program, RLock(), ""
         self.scalars = [index for index, slot in enumerate(program.slots) if slot.by_value]
 
     def __dealloc__(self):
@@ -96,16 +96,13 @@ cdef class Template:
                 return self.demote(DIRECT, str(error))
 
     cdef int examine(self) except -1:
-        """No call can reach the program until it has a path, so these captures release the GIL if its backend
-        plans are its own."""
         cdef Program program = self.program
-        cdef bint alone = self.is_exclusive
         cdef Probe which
         first, second = probe(program, FIRST), probe(program, SECOND)
-        record(program, words_of(first), alone)  # loads the kernels
-        self.count, self.model = 0, record(program, words_of(first), alone)
-        other = record(program, words_of(second), alone)
-        if not self.predicts(record(program, words_of(first), alone), words_of(first), True):
+        record(program, words_of(first))  # loads the kernels
+        self.count, self.model = 0, record(program, words_of(first))
+        other = record(program, words_of(second))
+        if not self.predicts(record(program, words_of(first)), words_of(first), True):
             return self.demote(DIRECT, "two captures of the same call differ")
         if other.shape == self.model.shape:
             self.learn(words_of(first), other, words_of(second))
@@ -114,7 +111,7 @@ cdef class Template:
         for which, kind in ((BARELY_ALIGNED, "less aligned addresses"), (ALIASED, "tensors that share a buffer")):
             call = probe(program, which)
             try:
-                predicted = self.predicts(record(program, words_of(call), alone), words_of(call), True)
+                predicted = self.predicts(record(program, words_of(call)), words_of(call), True)
             except Error:
                 predicted = False
             if not predicted:
@@ -187,10 +184,10 @@ cdef class Instance:
         for index in self.template.scalars:
             if words[index] != self.words[index]:  # cuDNN may convert a scalar, or choose a kernel by it
                 return self.recapture(words)
-        self.patch(words)
-        return True
+        return self.patch(words) or self.recapture(words)
 
-    cdef int patch(self, uint64_t* words) except -1:
+    cdef bint patch(self, uint64_t* words) noexcept:
+        """False if the driver refuses, as it does to move a fill to another kind of memory."""
         cdef Patch* patch = self.template.patches
         cdef Patch* end = patch + self.template.count
         cdef uint64_t* parameters = self.current.words
@@ -206,12 +203,11 @@ cdef class Instance:
                 changed |= parameters[patch.index] != value
                 parameters[patch.index] = value
                 patch += 1
-            if changed:
-                node = self.origin.launches[index].node
-                check_cuda(self.current.send(index, self.executable, node, context), "setting a kernel's arguments")
+            if changed and self.current.send(index, self.executable, self.origin.launches[index].node, context):
+                return False
         memcpy(self.words, words, self.template.program.width * 8)
         self.ready = True
-        return 0
+        return True
 
     cdef bint recapture(self, uint64_t* words) except -1:
         cdef Template template = self.template
@@ -219,7 +215,7 @@ cdef class Instance:
         cdef void* executable
         cdef int status, mode
         try:
-            recording = record(template.program, words, False)
+            recording = record(template.program, words)
         except NotSupportedError as error:
             template.demote(DIRECT, str(error))
             return False

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint64_t
 
 from cudnn_fe._backend.device cimport Buffer, Device
-from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.replay cimport Instance, Template
 
 cdef enum:
@@ -18,17 +18,23 @@ cdef class Workspace:
 
 cdef class Lane:
     cdef Template template
-    cdef void* stream
     cdef Workspace workspace
     cdef list instances
     cdef int64_t calls, misses
     cdef uint64_t missed[MOST_INSTANCES]  # digests of the latest calls that no instance was aimed at
 
+    cdef Buffer reserve(self, void* stream)
     cdef Instance instance_for(self, uint64_t* words)
     cdef Instance spare(self, uint64_t* words)
 
 
-cdef object stream_key(void* stream)
-cdef Lane new_lane(Template template, void* stream)
-cdef int run_captured(Program program, uint64_t* words, void* stream, bint needs_workspace, object owner) except -1
-cdef int release_finished_captures() except -1
+cdef Workspace workspace_of(Device device, object key)
+
+
+cdef inline uint64_t stream_id(void* stream) except? 0:
+    """A handle does not tell streams apart: the per-thread stream's is shared, and a destroyed one's is reused."""
+    cdef uint64_t number = 0
+    if stream == NULL:
+        return 0
+    check_cuda(cuda.cuStreamGetId(stream, &number), "identifying the stream")
+    return number + 1

@@ -1,29 +1,11 @@
-"""What belongs to a stream: its workspace, a plan's CUDA graphs for it, and a capture that the caller has begun."""
+"""What belongs to a stream: its workspace, and a plan's CUDA graphs for it."""
 
-from _thread import get_ident
 from weakref import WeakValueDictionary
 
 cimport cython
-from libc.stdlib cimport calloc, free
 from libc.string cimport memcmp
 
-from cudnn_fe._backend cimport cuda as cu
-from cudnn_fe._backend.library cimport check_cuda, cuda
-
-
-cdef extern from "<stdatomic.h>" nogil:
-    ctypedef int atomic_int
-    int atomic_exchange(atomic_int*, int)
-    int atomic_load(atomic_int*)
-
 cdef object workspaces = WeakValueDictionary()  # one lives as long as a plan or a captured graph uses it
-cdef dict holds = {}  # the address of a flag -> what a captured graph needs until that flag is raised
-cdef atomic_int any_released = 0
-
-
-cdef object stream_key(void* stream):
-    """The per-thread stream has one handle, but is another stream in each thread."""
-    return (get_ident(),) if stream == cu.PER_THREAD_STREAM else <size_t>stream
 
 
 @cython.final
@@ -39,22 +21,23 @@ cdef class Workspace:
         return buffer
 
 
-cdef Workspace workspace_of(Device device, void* stream, object capture):
+cdef Workspace workspace_of(Device device, object key):
     cdef Workspace workspace = Workspace()
     workspace.device = device
-    return workspaces.setdefault((device.index, stream_key(stream), capture), workspace)
-
-
-cdef Lane new_lane(Template template, void* stream):
-    cdef Lane lane = Lane.__new__(Lane)
-    lane.template, lane.stream, lane.instances = template, stream, []
-    lane.workspace = workspace_of(template.program.device, stream, None)
-    return lane
+    return workspaces.setdefault((device.index, key), workspace)
 
 
 @cython.final
 cdef class Lane:
     """A plan on one stream. Launches of one CUDA graph never overlap, so streams do not share instances."""
+
+    def __cinit__(self, Template template not None):
+        self.template, self.instances = template, []
+
+    cdef Buffer reserve(self, void* stream):
+        if self.workspace is None:
+            self.workspace = workspace_of(self.template.program.device, stream_id(stream))
+        return self.workspace.reserve(self.template.program.workspace_size)
 
     cdef Instance instance_for(self, uint64_t* words):
         """An instance that is aimed at this call, or None if it must run directly."""
@@ -91,48 +74,3 @@ cdef class Lane:
             if oldest is None or instance.last_use < oldest.last_use:
                 oldest = instance
         return oldest
-
-
-cdef void raise_flag(void* flag) noexcept nogil:
-    # The driver calls this on a thread of its own, where neither Python nor CUDA may be used.
-    atomic_exchange(<atomic_int*>flag, 1)
-    atomic_exchange(&any_released, 1)
-
-
-cdef int run_captured(Program program, uint64_t* words, void* stream, bint needs_workspace, object owner) except -1:
-    """Call cuDNN within the caller's capture, and make the captured graph keep alive all that it uses.
-
-    The graph may be launched on any stream at any time, so it does not get the stream's own workspace.
-    """
-    cdef int status
-    cdef uint64_t capture
-    cdef void* graph
-    cdef void* user_object
-    cdef bytearray call = bytearray((<char*>words)[:program.width * 8])  # cuDNN may keep a by-value address
-    words, needs = <uint64_t*><char*>call, [owner, call]
-    with program.device.activated():
-        check_cuda(cuda.cuStreamGetCaptureInfo_v2(stream, &status, &capture, &graph, NULL, NULL), "reading a capture")
-        if needs_workspace:
-            workspace = workspace_of(program.device, stream, capture)
-            needs += [workspace, workspace.reserve(program.workspace_size)]
-            words[program.width - 1] = needs[-1].address
-        program.run(words, stream)
-        flag = calloc(1, sizeof(atomic_int))
-        if flag == NULL:
-            raise MemoryError
-        holds[<size_t>flag] = needs
-        check_cuda(
-            cuda.cuUserObjectCreate(&user_object, flag, raise_flag, 1, cu.USER_OBJECT_NO_DESTRUCTOR_SYNC)
-            or cuda.cuGraphRetainUserObject(graph, user_object, 1, cu.GRAPH_USER_OBJECT_MOVE),
-            "tying the plan to the captured graph",
-        )
-    return 0
-
-
-cdef int release_finished_captures() except -1:
-    if atomic_load(&any_released) and atomic_exchange(&any_released, 0):
-        for flag in list(holds):
-            if flag in holds and atomic_load(<atomic_int*><size_t>flag):
-                del holds[flag]
-                free(<void*><size_t>flag)
-    return 0

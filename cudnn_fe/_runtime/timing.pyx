@@ -2,24 +2,23 @@
 
 from libc.stdint cimport uint64_t
 
-from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.device cimport Worker
-from cudnn_fe._backend.library cimport check, check_cuda, cuda
+from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._runtime.recording cimport capture
 
 
 def gpu_seconds(Program program not None, list call not None, int repeats, int rounds) -> float:
     """The least time of one call, given as its words, over some rounds. It returns when the GPU has finished.
 
-    A round is one CUDA graph of `repeats` calls, so the host's cost of launching is not in it. No other thread may
-    be running the program.
+    A round is one CUDA graph of `repeats` calls, so the host's cost of launching is not in it.
     """
     cdef bytearray room = bytearray(b"".join([word.to_bytes(8, "little") for word in call]))
     cdef uint64_t* words = <uint64_t*><char*>room
     cdef void* graph = NULL
     cdef void* executable = NULL
     cdef void* events[2]
-    cdef int status = 0, ended
+    cdef int status
     cdef float milliseconds, least = 1e30
     program.require_device()
     if len(call) != program.width or repeats < 1 or rounds < 1:
@@ -28,12 +27,9 @@ def gpu_seconds(Program program not None, list call not None, int repeats, int r
     events[0] = events[1] = NULL
     with program.device.activated(), nogil:
         try:
-            check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "a capture")
-            for _ in range(repeats):
-                status = status or program.enqueue(words, worker.handle, worker.stream, False)
-            ended = cuda.cuStreamEndCapture(worker.stream, &graph)
-            check(status, "executing the plan in a capture")
-            check_cuda(ended or cuda.cuGraphInstantiateWithFlags(&executable, graph, 0), "capturing the plan")
+            with gil:
+                capture(program, words, repeats, &graph)
+            check_cuda(cuda.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating the plan's CUDA graph")
             check_cuda(cuda.cuEventCreate(&events[0], 0) or cuda.cuEventCreate(&events[1], 0), "creating an event")
             for _ in range(rounds):
                 # The first launch keeps the GPU busy while the host enqueues the one that is timed.

@@ -14,11 +14,11 @@ from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Worker
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.arrays cimport View, dense_bytes, element_name, element_of, on_host
+from cudnn_fe._runtime.arrays cimport View, as_tuple, dense_bytes, element_name, element_of, on_host
+from cudnn_fe._runtime.captures cimport run_captured
 from cudnn_fe._runtime.launcher cimport Launcher
 from cudnn_fe._runtime.program cimport allocate
 from cudnn_fe._runtime.slots cimport Slot
-from cudnn_fe._runtime.streams cimport run_captured
 from cudnn_fe.compat._handles cimport Handle, handle_of
 
 cdef enum:
@@ -42,6 +42,22 @@ cdef class Number:
 cdef inline bint is_floating(uint32_t element) noexcept:
     cdef int code = element & 255  # DLPack's: 0 and 1 are the integers
     return code > 1 and element != BOOL
+
+
+cdef bint is_misread(Slot slot, View* view) noexcept:
+    """Whether an array of the tensor's own type and dims has one of its strides on no axis. Others may be loose."""
+    cdef int axis, other
+    cdef bint lacks = False, has
+    if slot.ragged or slot.packed or view.element != slot.element or view.rank != slot.rank:
+        return False
+    for axis in range(slot.rank):
+        if view.shape[axis] != slot.dims[axis]:
+            return False
+        has = slot.dims[axis] == 1 or slot.strides[axis] == 0
+        for other in range(slot.rank):
+            has |= view.strides[other] == slot.strides[axis]
+        lacks |= not has
+    return lacks
 
 
 cdef bint is_readable(uint64_t address, size_t size) noexcept:
@@ -99,8 +115,11 @@ cdef class Operand:
                 slot.refuse(f"the array holds {element_name(view.element)}, but the tensor is {slot.data_type.name}")
         if view.read_only and slot.written:
             slot.refuse("the array is read-only, but the plan writes it")
-        if 0 <= dense_bytes(view) < self.least_size:
-            slot.refuse(f"it needs {slot.size} bytes, but the array has {dense_bytes(view)}")
+        cdef int64_t size = dense_bytes(view)
+        if 0 <= size < self.least_size:
+            slot.refuse(f"it needs {slot.size} bytes, but the array has {size}")
+        if size < 0 and is_misread(slot, view):
+            slot.refuse(f"the array has strides {as_tuple(view.strides, view.rank)}, but the tensor has {slot.stride}")
         return 0
 
     cdef object take_value(self, object buffer, uint64_t* word):

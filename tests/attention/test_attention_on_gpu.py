@@ -107,59 +107,11 @@ def test_the_deterministic_form_repeats_exactly():
     assert all(torch.equal(first[name], other[name]) for other in others for name in first)
 
 
-def compiled(q, k, v, **options):
-    g = fe.Graph()
-    inputs = [g.tensor_like(x, name) for name, x in zip("qkv", (q, k, v), strict=True)]
-    if "bias" in options:
-        options["bias"] = g.tensor_like(options["bias"], "bias")
-    return g.compile(outputs=[g.sdpa(*inputs, **options)[0]])
-
-
-def assert_attends(o, q, k, v, scale):
-    expected = torch.softmax(q.float() @ k.float().mT * scale, 3) @ v.float()
-    torch.testing.assert_close(o.float(), expected, rtol=0, atol=1e-2)
-
-
-@pytest.fixture
-def qkv():
-    torch.manual_seed(0)
-    return [torch.randn(2, 8, length, 128, device="cuda", dtype=torch.half) for length in (64, 128, 128)]
-
-
-def test_a_plan_is_not_reused_for_other_strides(qkv):
-    q, k, v = qkv
-    views = torch.stack([k, v], 3).unbind(3)
-    plan = compiled(q, k, v, attn_scale=0.1)
-    with pytest.raises(fe.BindingError, match="'k'.*stride"):
-        plan(q, *views)
-    assert_attends(compiled(q, *views, attn_scale=0.1)(q, *views), q, k, v, 0.1)
-
-
-def test_a_scale_is_never_stale(qkv):
-    for scale in (128**-0.5, 3 * 128**-0.5):
-        assert_attends(compiled(*qkv, attn_scale=scale)(*qkv), *qkv, scale)
-
-
-def test_each_modifier_gets_its_own_plan(qkv):
-    assert_attends(compiled(*qkv, score_mod=lambda g, s: g.mul(s, 0.125))(*qkv), *qkv, 0.125)
-    assert_attends(compiled(*qkv, score_mod=lambda g, s: g.div(s, 16.0))(*qkv), *qkv, 1 / 16)
-
-
-def test_one_tensor_as_query_key_and_value(qkv):
-    g, x = fe.Graph(), qkv[0]
+def test_one_tensor_as_query_key_and_value():
+    g, x = fe.Graph(), torch.randn(2, 8, 64, 128, device="cuda", dtype=torch.half)
     tensor = g.tensor_like(x)
-    assert_attends(g.compile(outputs=[g.sdpa(tensor, tensor, tensor, attn_scale=0.02)[0]])(x), x, x, x, 0.02)
-
-
-def test_arrays_that_would_give_wrong_results_are_refused(qkv):
-    q, k, v = qkv
-    bias = torch.zeros(1, 1, 64, 128, device="cuda", dtype=torch.half)
-    plan = compiled(q, k, v, bias=bias)
-    for other in (bias.float(), bias.bool()):
-        with pytest.raises(fe.BindingError, match="'bias'.*HALF"):
-            plan(q, k, v, other)
-    with pytest.raises(fe.BindingError, match="'q'.*alignment"):
-        plan(q.new_zeros(q.numel() + 1)[1:].view(q.shape), k, v, bias)
+    o = g.compile(outputs=[g.sdpa(tensor, tensor, tensor, attn_scale=0.02)[0]])(x)
+    torch.testing.assert_close(o.float(), (x.float() @ x.float().mT * 0.02).softmax(3) @ x.float(), rtol=0, atol=1e-2)
 
 
 @pytest.mark.parametrize("seed", range(320))

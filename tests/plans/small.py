@@ -1,7 +1,5 @@
 """Graphs that are quick to build."""
 
-import subprocess
-import sys
 
 from support import HALF, nhwc, profile
 
@@ -21,7 +19,3 @@ def fusion(device=None, rows=16, scale=2.0, **options):
     g = fe.Graph(io_data_type=HALF, device=profile() if device is None else device, **options)
     g.mul(g.matmul(g.tensor([1, rows, 64], name="a"), g.tensor([1, 64, 32], name="b")), scale).set_output(True)
     return g
-
-
-def python(tmp_path, *arguments):
-    return subprocess.run([sys.executable, *map(str, arguments)], cwd=tmp_path, capture_output=True, text=True)

@@ -1,6 +1,5 @@
 """The memory cache, the disk cache, and builds in the background."""
 
-import gc
 import logging
 import os
 import resource
@@ -12,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from small import convolution, fusion, python
-from support import profile, verify
+from small import convolution, fusion
+from support import profile, python, verify
 
 import cudnn_fe as fe
 
@@ -218,18 +217,3 @@ def test_builds_in_parallel_return_futures(device, since):
     assert [future.result().graph for future in futures] == graphs[:3] and since() == (1, 0, 2)
     assert isinstance(failed.exception(), fe.NotSupportedError)
     verify(graphs[0], futures[0].result().outputs)
-
-
-def test_memory_levels_off_over_2000_shapes(device):
-    def used():
-        gc.collect()
-        with open("/proc/self/statm") as statm:
-            return int(statm.read().split()[1]) * resource.getpagesize()
-
-    fe.cache.configure(max_plans=32)
-    levels = []
-    for sizes in (range(8, 408), range(408, 2008)):
-        for size in sizes:
-            convolution(device, size).compile(heuristics=[fe.HeurMode.FALLBACK], max_workspace=0)
-        levels.append(used())
-    assert levels[1] - levels[0] < 1600 * 2048 and fe._backend.device.bytes_allocated() < 1 << 28

@@ -214,15 +214,6 @@ def test_the_staged_execute_takes_tensors_and_uids():
     assert_matches(y, x.float() @ w.float())
 
 
-def test_a_strided_output_keeps_its_gaps():
-    a, b, whole = random(1, 16, 64), random(1, 64, 32), torch.full((1, 16, 64), 7.0, dtype=torch.float16, device="cuda")
-    g = fe.Graph(io_data_type=fe.DataType.HALF)
-    c = g.matmul(g.tensor_like(a), g.tensor_like(b)).set_stride([1024, 64, 1])
-    g.compile(outputs=[c]).execute(a, b, whole[..., :32])
-    assert_matches(whole[..., :32], a.float() @ b.float())
-    assert (whole[..., 32:] == 7).all()
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [

@@ -1,11 +1,11 @@
 """Each hazard of launching a recorded CUDA graph in place of cuDNN."""
 
 import gc
-import resource
 
 import numpy as np
 import pytest
 from graphs import CASES, assert_matches, every_case, every_path, keep_busy, poisoned_like, random, torch
+from support import resident_bytes
 
 import cudnn_fe as fe
 
@@ -154,11 +154,6 @@ def test_a_plan_may_be_dropped_while_its_work_is_pending(case):
     gc.collect()
     fe._backend.device.get_device().collect()
     assert_matches(arrays[-1], expected)
-
-
-def resident_bytes():
-    with open("/proc/self/statm") as statm:
-        return int(statm.read().split()[1]) * resource.getpagesize()
 
 
 def test_memory_is_flat_over_a_million_calls():

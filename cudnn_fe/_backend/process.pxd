@@ -1,0 +1,3 @@
+cdef void keep_signals_from(void* library) noexcept
+cdef void begin_slow_call() noexcept
+cdef int end_slow_call(int status) noexcept nogil

@@ -1,0 +1,3 @@
+from cudnn_fe._backend.device import Device
+
+def free_dropped(device: Device) -> int: ...
