@@ -29,6 +29,10 @@ def as_cupy(tensor):
     return cupy.ndarray(tensor.shape, dtype, cupy.cuda.MemoryPointer(memory, 0), strides)
 
 
+def as_addresses(arrays):
+    return tuple(x.data_ptr() if x.is_cuda else x.item() for x in arrays)
+
+
 def repeat(function, *calls):
     """Calls the function on each argument list in turn."""
     turns = itertools.cycle(calls)
@@ -98,6 +102,8 @@ WAYS = {
     "execute": lambda c: repeat(c.plan.execute, tuple(c.arrays)),
     "execute, rotating": lambda c: repeat(c.plan.execute, *map(tuple, c.rotating)),
     "execute, CuPy": lambda c: repeat(c.plan.execute, tuple(map(as_cupy, c.arrays))),
+    "execute, addresses": lambda c: repeat(c.plan.execute, as_addresses(c.arrays)),
+    "execute, rotating addresses": lambda c: repeat(c.plan.execute, *map(as_addresses, c.rotating)),
     "call": lambda c: repeat(c.plan, tuple(c.arrays[:-1])),
     "jit": lambda c: repeat(fe.jit(c.workload.ours), tuple(c.arrays[:-1])),
 }

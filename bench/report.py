@@ -14,9 +14,9 @@ SLACK = 0.85
 # name: (table, the rival's way, our way, target). More is better.
 RATIOS = {
     "bound.launch() against the peer": ("host time", "peer", "launch", 7),
-    "bound.launch() against cuGraphLaunch": ("host time", "cuGraphLaunch", "launch", 1 / 1.25),
-    "plan.execute against the peer": ("host time", "peer", "execute", 5),
-    "plan.execute, rotating, against the peer": ("host time", "peer, rotating", "execute, rotating", 3.5),
+    "bound.launch() against cuGraphLaunch": ("host time", "cuGraphLaunch", "launch", 1 / 1.1),
+    "plan.execute against the peer": ("host time", "peer", "execute", 7),
+    "plan.execute, rotating, against the peer": ("host time", "peer, rotating", "execute, rotating", 4.5),
     "plan.execute, CuPy, against the peer": ("host time", "peer", "execute, CuPy", None),
     "with GPU time, against the peer": ("with GPU time", "peer", "execute", None),
     "defining and validating against the peer": ("defining and validating", "peer", "ours", 10),
@@ -42,12 +42,8 @@ def read(path):
     for result in json.loads(Path(path).read_text())["benchmarks"]:
         if "table" in (info := result["extra_info"]):
             samples[info["table"], info["way"], info["workload"]].append(result["stats"]["median"] / info["calls"])
-            for way, seconds in info.get("latencies", {}).items():
-                samples[info["table"], f"{way} latency", info["workload"]].append(seconds)
-            if "longest stall" in info:
-                samples[f"longest stall in {info['table']}", info["way"], info["workload"]].append(
-                    info["longest stall"]
-                )
+            for row, seconds in info.get("rows", {}).items():
+                samples[info["table"], row, info["workload"]].append(seconds)
     tables = defaultdict(lambda: defaultdict(dict))
     for (table, way, workload), values in samples.items():
         baseline = median(samples.get((table, "nothing", workload), [0]))

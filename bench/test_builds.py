@@ -44,7 +44,7 @@ def timed_build(measure, benchmark, table, process, name, way):
         answers.extend(process.stdout.readline().split())
 
     measure(table, name, way, run, calls=1, rounds=1)
-    benchmark.extra_info["longest stall"] = float(answers[0])
+    benchmark.extra_info["rows"] = {f"{way}, longest stall of another thread": float(answers[0])}
     return int(answers[1])
 
 

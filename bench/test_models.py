@@ -150,6 +150,5 @@ def test_server(benchmark, url, clients):
 
     benchmark.pedantic(lambda: asyncio.run(load()), rounds=1)
     median, slow = np.percentile(latencies, [50, 99])
-    figures = {"median": median, "99th percentile": slow}
     benchmark.extra_info.update(table="server", workload=f"{clients} clients", way="wall time a request", calls=1024)
-    benchmark.extra_info["latencies"] = figures
+    benchmark.extra_info["rows"] = {"median latency": median, "99th percentile": slow}
