@@ -3,9 +3,11 @@
 import functools
 import json
 import os
+import re
 import resource
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,6 +20,7 @@ from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
 __all__ = ["channels_last", "row_major"]
 
+ROOT = Path(__file__).parent.parent
 FLOAT, HALF, BFLOAT16, INT32 = fe.DataType.FLOAT, fe.DataType.HALF, fe.DataType.BFLOAT16, fe.DataType.INT32
 POISON = 0xFF  # a NaN in every floating type
 # Relative to an output's largest value. FLOAT products may use TF32, which has HALF's precision.
@@ -47,6 +50,11 @@ def python(folder, *arguments, **environment):
     """From another folder, since the sources would shadow the installed package."""
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+
+
+def samples(page, language="python"):
+    """The code in a page of the manual."""
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
 def resident_bytes():

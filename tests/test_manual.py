@@ -1,23 +1,134 @@
+"""Every Python sample of the manual is run, on the names that its text leaves to the reader."""
+
 import re
-from pathlib import Path
 
 import pytest
+import torch
+import torch.nn.functional as F
+from support import HALF, ROOT, nhwc, profile, samples, verify
 
-ROOT = Path(__file__).parent.parent
+import cudnn_fe as fe
+from cudnn_fe import compat
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
+COVERED = set()
+
+
+def sample(page, index=0):
+    """Gives the test `run(**names)`, which returns all names as the sample leaves them."""
+
+    def run(**names):
+        exec(samples(page)[index], names := {"fe": fe, **names})
+        return names
+
+    COVERED.add((page, index))
+    return pytest.mark.parametrize("run", [run], ids=[page])
+
+
+def random(*shape, dtype=torch.half):
+    return torch.randn(shape, device="cuda", dtype=dtype)
+
+
+def assert_close(actual, expected):
+    torch.testing.assert_close(actual.float(), expected, rtol=0, atol=0.01 * expected.abs().max().item())
+
+
+def causal_attention(arrays, scale):
+    return F.scaled_dot_product_attention(*[x.float() for x in arrays], is_causal=True, scale=scale)
+
+
+def product(device=None):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    g.matmul(g.tensor([1, 16, 32], name="x"), g.tensor([1, 32, 8], name="w")).set_output(True)
+    return g
+
+
+def test_no_sample_is_left_out():
+    assert {(page, index) for page in PAGES for index in range(len(samples(page)))} == COVERED
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_a_page_is_listed_and_its_links_lead_somewhere(page):
+    assert page == "README.md" or f"({page})" in (ROOT / "README.md").read_text()
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        target = (ROOT / page).parent / file if file else ROOT / page
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+        assert heading in ["", *(re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings)]
 
 
 @pytest.mark.gpu
-def test_the_example_is_right():
-    import torch
-
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], names)
-    expected = torch.nn.functional.gelu(names["x"].float() @ names["w"].float() + names["b"].float())
-    torch.testing.assert_close(names["y"].float(), expected, rtol=0, atol=0.01 * expected.abs().max().item())
+@sample("README.md")
+def test_the_first_example(run):
+    x, w, b, y = map(run().get, "xwby")
+    assert_close(y, F.gelu(x.float() @ w.float() + b.float()))
 
 
-def test_every_page_is_listed_and_every_link_leads_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        assert page.name == "README.md" or f"(docs/{page.name})" in (ROOT / "README.md").read_text()
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), f"{page.name} links to {link}"
+@pytest.mark.cudnn
+@sample("docs/concepts.md")
+def test_without_a_gpu(run):
+    names = run()
+    assert (names["values"][names["y"]] == 32).all() and names["plan"].name.startswith("eng")
+
+
+@sample("docs/api.md")
+def test_both_spellings_of_options(run):
+    g = fe.Graph(io_data_type=HALF)
+    y = run(g=g, x=nhwc(g, [1, 8, 6, 6]), w=nhwc(g, [8, 8, 3, 3]))["y"].set_output(True)
+    first = g.tensors[2].set_output(True)
+    g.validate()
+    assert first is not y and first.get_dim() == y.get_dim() == [1, 8, 3, 3]
+
+
+@pytest.mark.gpu
+@sample("docs/attention.md")
+def test_attention(run):
+    q, k, v = (random(2, 4, 64, 128, dtype=torch.bfloat16) for _ in "qkv")
+    assert_close(run(q_array=q, k_array=k, v_array=v)["o_array"], causal_attention((q, k, v), 128**-0.5))
+
+
+@pytest.mark.cudnn
+@sample("docs/attention.md", 1)
+def test_score_modifiers(run):
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    tensors = {name: g.tensor([1, 2, 128, 64]) for name in ("q", "k", "v", "o", "do")}
+    names = run(g=g, stats=g.tensor([1, 2, 128, 1], data_type=fe.DataType.FLOAT), **tensors)
+    assert names["cap"] in g.compile(outputs=[names[name] for name in ("dq", "dk", "dv")]).inputs
+
+
+@pytest.mark.gpu
+@sample("docs/builds.md")
+def test_the_decorator(run):
+    q, k, v = (random(1, 4, 50, 64) for _ in "qkv")
+    assert_close(run(q=q, k=k, v=v)["o"], causal_attention((q, k, v), 0.125))
+
+
+@pytest.mark.gpu
+@sample("docs/graph-json.md")
+def test_json(run):
+    x, w = random(1, 16, 32), random(1, 32, 8)
+    assert_close(run(g=product(), w_array=w)["plan"](x), x.float() @ w.float())
+
+
+@pytest.mark.gpu
+@sample("docs/migration.md")
+def test_compiling_a_pygraph(run):
+    graph = compat.pygraph("g", compat.data_type.HALF, compat.data_type.FLOAT, compat.data_type.FLOAT)
+    x, w = random(1, 16, 32), random(1, 32, 8)
+    a, b = graph.tensor_like(x), graph.tensor_like(w)
+    names = run(graph=graph, a=a, b=b, c=graph.matmul(a, b), a_array=x, b_array=w)
+    assert_close(names["c_array"], x.float() @ w.float())
+
+
+@pytest.mark.gpu
+@sample("docs/models.md")
+def test_two_layers(run):
+    x, w1, w2 = random(32, 64), random(64, 64), random(64, 16)
+    assert_close(run(w1=w1, w2=w2)["plan"](x), F.relu(x.float() @ w1.float()) @ w2.float())
+
+
+@sample("docs/serving.md")
+def test_starting_a_server(run, device):
+    (plan,) = run(graphs=[product(device)])["plans"]
+    verify(plan.graph, plan.outputs)
+    with pytest.raises(fe.CacheMissError):
+        product(device).compile(heuristics=[fe.HeurMode.FALLBACK])

@@ -1,6 +1,5 @@
 """Graphs that are quick to build."""
 
-
 from support import HALF, nhwc, profile
 
 import cudnn_fe as fe

@@ -1,4 +1,4 @@
-"""What a user's Cython module may do with cudnn_fe.capi."""
+# What a user's Cython module may do with cudnn_fe.capi.
 
 from libc.time cimport time
 from posix.unistd cimport usleep
@@ -21,7 +21,7 @@ def prepared(call):
     return prepare(call)
 
 
-def serve(prepared, int count):
+def serve_prepared(prepared, int count):
     with nogil:
         for _ in range(count):
             launch(prepared)

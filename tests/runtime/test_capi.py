@@ -9,14 +9,17 @@ from pathlib import Path
 
 import pytest
 from graphs import CASES, assert_matches, torch
+from support import samples
 
 import cudnn_fe as fe
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder, source = tmp_path_factory.mktemp("server"), Path(__file__).with_name("server.pyx")
-    subprocess.run([sys.executable, "-m", "cython", "-3", source, "-o", "server.c"], cwd=folder, check=True)
+    """The manual's sample, and what the tests need beside it."""
+    folder, (sample,) = tmp_path_factory.mktemp("server"), samples("docs/serving.md", "cython")
+    (folder / "server.pyx").write_text(sample + Path(__file__).with_name("server.pyx").read_text())
+    subprocess.run([sys.executable, "-m", "cython", "-3", "server.pyx"], cwd=folder, check=True)
     compiler = ["cc", "-shared", "-fPIC", "-I", sysconfig.get_path("include")]
     subprocess.run([*compiler, "server.c", "-o", "server.so"], cwd=folder, check=True)
     spec = importlib.util.spec_from_file_location("server", folder / "server.so")
@@ -26,12 +29,12 @@ def server(tmp_path_factory):
 
 def test_misuse(server):
     with pytest.raises(TypeError, match="takes what Plan.bind returned, not NoneType"):
-        server.prepared(None)
+        server.serve(None, 1)
     with pytest.raises(fe.InvalidGraphError, match="comes from Plan.bind"):
         server.prepared(fe.BoundCall())
     for wrong in (None, fe.BoundCall(), sys.modules["cudnn_fe.capi"]._Prepared()):
         with pytest.raises(TypeError, match="takes what prepare returned"):
-            server.serve(wrong, 1)
+            server.serve_prepared(wrong, 1)
 
 
 @pytest.mark.gpu
@@ -41,9 +44,11 @@ def test_launching(server):
         prepared = server.prepared(case.plan.bind(*arrays))
         assert arrays[-1].isnan().all()
         with ThreadPoolExecutor(4) as pool:
-            serving = [pool.submit(server.serve, prepared, 200) for _ in range(3)]
+            serving = [pool.submit(server.serve_prepared, prepared, 200) for _ in range(3)]
             other = pool.submit(case.plan, *case.inputs())
         assert other.result().isfinite().all() and not any(future.result() for future in serving)
+        assert_matches(arrays[-1], expected)
+        server.serve(case.plan.bind(*arrays[:-1], arrays[-1].fill_(torch.nan)), 2)
         assert_matches(arrays[-1], expected)
 
     with pytest.raises(fe.NotSupportedError, match="needs the GIL: replay is switched off"):
@@ -63,7 +68,7 @@ def test_while_another_thread_holds_the_gil_and_within_a_capture(server):
     assert_matches(arrays[-1], expected)
 
     with torch.cuda.graph(graph, stream=stream):
-        server.serve(prepared, 1)
+        server.serve_prepared(prepared, 1)
     arrays[-1].zero_()
     graph.replay()
     assert_matches(arrays[-1], expected)
