@@ -80,3 +80,9 @@ def test_the_setting_beats_the_wheel_and_the_process_beats_both(tmp_path):
     assert python(tmp_path, "-c", report, CUDNN_FE_LIBRARY=path).stdout == "CUDNN_FE_LIBRARY\n"
     loaded = python(tmp_path, "-c", f"import ctypes; ctypes.CDLL({path!r}); {report}", CUDNN_FE_LIBRARY="/nowhere")
     assert loaded.stdout == "already in the process\n"
+
+
+@pytest.mark.cudnn
+def test_nvrtc_need_not_find_its_builtins(tmp_path):
+    code = "import cudnn_fe.compat; cudnn_fe.compat.backend_version(); print(open('/proc/self/maps').read())"
+    assert "/libnvrtc-builtins.so." in python(tmp_path, "-c", code).stdout

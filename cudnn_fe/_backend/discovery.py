@@ -37,3 +37,10 @@ def companions(cuda_major: int) -> dict[str, list[str]]:
     """The libraries that cuDNN opens by name, each with its copies in wheels."""
     packages = {f"libnvrtc.so.{cuda_major}": "cuda_nvrtc", f"libcublasLt.so.{cuda_major}": "cublas"}
     return {name: in_wheels(name, package, f"cu{cuda_major}") for name, package in packages.items()}
+
+
+def builtins_beside(nvrtc: str) -> list[str]:
+    """NVRTC opens these by name, and its wheel for CUDA 13 does not look in its own folder."""
+    folder = os.path.dirname(nvrtc)
+    names = os.listdir(folder) if os.access(folder, os.R_OK) else []
+    return [os.path.join(folder, name) for name in names if name.startswith("libnvrtc-builtins.so.")]

@@ -110,10 +110,12 @@ cdef tuple load_companion(str name):
             library, origin = open_library(path), "system" if path == name else "pip wheel"
     if library == NULL:
         return None
+    path = path_of(library, b"nvrtcVersion" if "nvrtc" in name else b"cublasLtGetVersion")
     if "nvrtc" in name:
         keep_signals_from(library)
-    symbol = b"nvrtcVersion" if "nvrtc" in name else b"cublasLtGetVersion"
-    return found.setdefault(name, (path_of(library, symbol), origin))
+        for builtins in discovery.builtins_beside(path):
+            open_library(builtins)
+    return found.setdefault(name, (path, origin))
 
 
 cdef int load_driver() except -1:
