@@ -13,7 +13,7 @@ import cudnn_fe as fe
 from cudnn_fe._backend import discovery, library
 from cudnn_fe._backend.device import NO_GPU_ADVICE, device_count, get_device
 from cudnn_fe._plans import container
-from cudnn_fe._plans.build import Choice
+from cudnn_fe._plans.build import BUILT_FOR, CHOICE, Choice
 from cudnn_fe._storing import graph_from_bytes
 
 
@@ -50,7 +50,7 @@ def compile_graphs(options: argparse.Namespace) -> int:
     if options.gpu is not None:
         is_file = Path(options.gpu).is_file()
         device = (
-            fe.DeviceProfile.from_json(Path(options.gpu).read_bytes())
+            fe.DeviceProfile.from_json(container.read(Path(options.gpu)))
             if is_file
             else fe.DeviceProfile.named(options.gpu)
         )
@@ -66,7 +66,7 @@ def compile_graphs(options: argparse.Namespace) -> int:
     failures = []
     for path in options.graphs:
         try:
-            paths[fe.Graph.from_json(path.read_bytes(), device=device).compile_async()] = path
+            paths[fe.Graph.from_json(container.read(path), device=device).compile_async()] = path
         except (fe.Error, OSError) as error:
             failures.append(f"{path}: {error}")
     for done, future in enumerate(as_completed(paths), 1):
@@ -96,7 +96,7 @@ def _show_progress(done: int, total: int, name: str) -> None:
 
 def inspect(options: argparse.Namespace) -> int:
     """Describe a graph's JSON or a plan file. This needs neither cuDNN nor a GPU."""
-    data = options.file.read_bytes()
+    data = container.read(options.file)
     is_plan = data.startswith(container.MAGIC)
     header = container.unpack("plan", data)[0] if is_plan else None
     graph = graph_from_bytes(fe.Graph, data, None) if is_plan else fe.Graph.from_json(data)
@@ -105,6 +105,7 @@ def inspect(options: argparse.Namespace) -> int:
     finally:
         print(graph.to_dot() if options.dot else repr(graph))
     if header is not None and not options.dot:
+        container.require_form(header, BUILT_FOR | {"steps": [CHOICE], "workspace_size": int})
         print(f"built for {header['gpu']} with cuDNN {library.version_text(header['cudnn'])}")
         print(f"engines: {', '.join(Choice.from_dict(step).name for step in header['steps'])}")
         print(f"workspace: {header['workspace_size']} bytes")
@@ -121,7 +122,8 @@ def cache(options: argparse.Namespace) -> int:
     entries = folder.entries()
     for last_use, size, path in entries:
         try:
-            header = container.unpack("cache entry", Path(path).read_bytes())[0]
+            header = container.unpack("cache entry", container.read(Path(path)))[0]
+            container.require_form(header, BUILT_FOR | {"operations": [str]})
             version, operations = library.version_text(header["cudnn"]), " ".join(header["operations"])
             summary = f"{header['gpu']}  cuDNN {version}  {operations[:60]}"
         except (fe.Error, OSError) as error:
@@ -171,8 +173,8 @@ def main() -> int:
         return run(options)
     try:
         return int(options.run(options))
-    except (fe.Error, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+    except (fe.Error, OSError, MemoryError) as error:
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         return 1
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from cudnn_fe._api import Graph
-from cudnn_fe._backend.errors import Error, FileFormatError
+from cudnn_fe._backend.errors import BindingError, FileFormatError, InvalidGraphError
 from cudnn_fe._backend.profile import DeviceProfile
 from cudnn_fe._constants import array_of, image_of
 from cudnn_fe._plan import Plan, make_plan
@@ -13,7 +13,6 @@ from cudnn_fe._plans import container
 from cudnn_fe._plans.build import Build, mismatch
 
 _G = TypeVar("_G", bound=Graph)
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError)
 
 
 def plan_to_bytes(plan: Plan) -> bytes:
@@ -32,19 +31,20 @@ def plan_from_bytes(data: bytes, device: int | DeviceProfile | None, rebuild: bo
     header, blobs = container.unpack("plan", data)
     g = _decode_graph(Graph, header, blobs, device)
     tensors = g.tensors
+    container.require_form(header, {"inputs": [range(len(tensors))], "outputs": [range(len(tensors))], "replay": bool})
+    inputs, outputs = ([tensors[index] for index in header[side]] for side in ("inputs", "outputs"))
+    replay = None if header["replay"] else False
     try:
-        inputs, outputs = ([tensors[index] for index in header[side]] for side in ("inputs", "outputs"))
-        replay = None if header["replay"] else False
         g.validate()
-    except _MALFORMED as error:
-        raise FileFormatError(f"the plan file is malformed: {error!r}") from error
-    job = g._job()
+        job = g._job()
+    except (InvalidGraphError, BindingError) as error:
+        raise FileFormatError(f"the plan file is malformed: {error}") from error
+    if [sorted(map(id, side)) for side in (inputs, outputs)] != [sorted(map(id, side)) for side in g._sides(job)]:
+        raise FileFormatError("the plan file is malformed: its inputs and outputs are not those of its graph")
     if problem := mismatch(job, header):
         if rebuild:
             return g.compile(inputs, outputs, replay=replay)
         raise FileFormatError(f"the plan {problem}; pass rebuild=True to compile its graph again")
-    if [sorted(map(id, side)) for side in (inputs, outputs)] != [sorted(map(id, side)) for side in g._sides(job)]:
-        raise FileFormatError("the plan file is malformed: its inputs and outputs are not those of its graph")
     numbers = {tensor: index for index, tensor in enumerate(tensors)}
     build = Build.decode(job, header, blobs, [numbers[tensor] for tensor in job.arguments])
     g._freeze()
@@ -72,10 +72,11 @@ def _encode_graph(g: Graph, blobs: list[bytes]) -> dict[str, Any]:
 def _decode_graph(kind: type[_G], header: dict[str, Any], blobs: list[bytes], device: int | DeviceProfile | None) -> _G:
     g = kind._from_dict(header.get("graph"), device)
     tensors = g.tensors
+    container.require_form(header, {"constants": [(range(len(tensors)), range(len(blobs)))]})
     try:
-        if header["constants"] and any(tensors[index].data_type is None for index, _ in header["constants"]):
+        if any(tensors[index].data_type is None for index, _ in header["constants"]):
             g._resolve()
         g._hold({index: array_of(tensors[index], blobs[blob]) for index, blob in header["constants"]})
-    except (Error, *_MALFORMED) as error:
-        raise FileFormatError(f"the plan file's constants are malformed: {error!r}") from error
+    except ValueError as error:
+        raise FileFormatError(f"the plan file's constants are malformed: {error}") from error
     return g

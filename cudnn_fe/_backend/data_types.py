@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 
 from cudnn_fe._backend.enums import DataType
+from cudnn_fe._backend.errors import BindingError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,6 +68,15 @@ def numpy_type(data_type: DataType) -> numpy.dtype[Any]:
 
     name = ARRAY_NAMES[data_type]
     return numpy.dtype(getattr(ml_dtypes, name, name))
+
+
+def require_storage(array: Any, label: str) -> None:
+    """A PyTorch tensor keeps its shape when its storage is shrunk or freed, as sharding and offloading do."""
+    if hasattr(array, "untyped_storage") and array.numel():
+        last = sum((size - 1) * step for size, step in zip(array.shape, array.stride(), strict=True))
+        needed, held = (array.storage_offset() + last + 1) * array.element_size(), array.untyped_storage().nbytes()
+        if held < needed:
+            raise BindingError(f"{label}: the array reaches {needed} bytes into its storage, which has only {held}")
 
 
 def scalar_bytes(value: object, data_type: DataType) -> bytes:

@@ -1,5 +1,11 @@
 """Every error that cudnn_fe raises."""
 
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 
 class Error(Exception):
     """The base of all errors of cudnn_fe."""
@@ -34,3 +40,14 @@ class BackendError(Error, RuntimeError):
 
 class ArgumentTypeError(InvalidGraphError, TypeError):
     """An argument that describes a graph or its build has the wrong Python type."""
+
+
+class _SetByInit:
+    def __get__(self, instance: object, owner: type) -> object:
+        if instance is None:
+            return self
+        raise InvalidGraphError(f"this {owner.__name__} is not initialised: its base class's __init__ did not run")
+
+
+SET_BY_INIT: Any = _SetByInit()
+"""The class's value for an attribute that `__init__` sets, so that an instance without it says what is wrong."""

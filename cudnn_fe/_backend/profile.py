@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.device import get_device
-from cudnn_fe._backend.errors import ArgumentTypeError, FileFormatError, NotSupportedError
+from cudnn_fe._backend.errors import SET_BY_INIT, ArgumentTypeError, FileFormatError, NotSupportedError
 from cudnn_fe._backend.library import require_version
 from cudnn_fe._backend.text import parse_json
 
@@ -27,14 +28,17 @@ _TRIPLES = ("maxGridSize", "maxBlockSize")
 class DeviceProfile:
     """The properties of a GPU. Make one with `named`, `from_device` or `from_json`."""
 
-    __slots__ = ("_properties", "_text")
+    _text: str = SET_BY_INIT
+    _properties: dict[str, Any] = SET_BY_INIT
 
     def __init__(self, properties: dict[str, Any]) -> None:
         import json
 
+        if not isinstance(properties, dict):
+            raise ArgumentTypeError(f"a profile's properties must be a dict, not {type(properties).__name__}")
         _check(properties)
         self._text = json.dumps(properties, sort_keys=True)
-        self._properties: dict[str, Any] = json.loads(self._text)
+        self._properties = json.loads(self._text)
 
     @classmethod
     def named(cls, name: str) -> DeviceProfile:
@@ -58,7 +62,7 @@ class DeviceProfile:
 
     @classmethod
     def from_json(cls, document: str | bytes) -> DeviceProfile:
-        properties = parse_json(document, "a device profile")
+        properties = parse_json(document, "a device profile", limits.PROFILE_BYTES)
         if not isinstance(properties, dict):
             raise FileFormatError(f"a device profile must be a JSON object, not {type(properties).__name__}")
         return cls(properties)
@@ -108,4 +112,4 @@ def _check(properties: dict[str, Any]) -> None:
         else:
             wanted, valid = "an integer from 0", is_count(value, 0)
         if not valid:
-            raise FileFormatError(f"{name!r} of the device profile must be {wanted}, not {value!r}")
+            raise FileFormatError(f"{name!r} of the device profile must be {wanted}, not {value!r:.60}")

@@ -1,5 +1,6 @@
 """A list of nodes in the order of their dataflow, and the methods that add to it."""
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.layout import row_major
@@ -12,6 +13,7 @@ from cudnn_fe._graph.tensor cimport Tensor_attributes, blank, flag, integers, me
 
 cdef object FLOAT = DataType.FLOAT
 cdef tuple OWN_SCALAR_TYPES = (DataType.INT32, DataType.INT64, DataType.DOUBLE)
+cdef Py_ssize_t MOST_NODES = limits.NODES, MOST_TENSORS = limits.TENSORS
 
 
 @cython.auto_pickle(False)
@@ -83,6 +85,8 @@ cdef class Builder:
             tensor.set_ragged_offset(ragged_offset)
         if reordering_type is not None:
             tensor.set_reordering_type(reordering_type)
+        if len(self._declared) >= MOST_TENSORS:
+            raise InvalidGraphError(f"a graph can declare at most {MOST_TENSORS} tensors")
         self.context.change()
         tensor.context = self.context
         self._declared.append(tensor)
@@ -127,6 +131,8 @@ cdef class Builder:
         cdef Port port
         cdef Output output
         cdef Tensor_attributes tensor
+        if len(self._nodes) >= MOST_NODES:
+            raise InvalidGraphError(f"a graph can have at most {MOST_NODES} nodes")
         self.context.change()
         node.operation, node.context, node.declared, node.attributes = operation, self.context, attributes, attributes
         node.name = values.get("name") or f"{stem or operation.tag.lower()}_{len(self._nodes)}"

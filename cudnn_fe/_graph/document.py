@@ -10,6 +10,7 @@ Each field turns its own value into data and back, by `Field.to_json(value, writ
 
 from __future__ import annotations
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.enums import DataType, TensorReordering
 from cudnn_fe._backend.errors import FileFormatError, InvalidGraphError
 from cudnn_fe._graph.registry import OPERATIONS
@@ -151,6 +152,9 @@ class Reader:
             if name in data:
                 getattr(self._graph, f"set_{name}")(self.at(f".{name}", self.member, data[name], DataType))
         tensors, nodes = (self.at(f".{name}", self.expect, data.get(name), list) for name in ("tensors", "nodes"))
+        for name, entries, most in (("tensors", tensors, limits.TENSORS), ("nodes", nodes, limits.NODES)):
+            if len(entries) > most:
+                self.fail(f"it has {len(entries)} {name}; the most is {most}")
         self._tensors = [self.at(f".tensors[{index}]", self._description, entry) for index, entry in enumerate(tensors)]
         for index, (tensor, entry) in enumerate(zip(self._tensors, tensors, strict=True)):
             if entry.get("ragged_offset") is not None:

@@ -1,5 +1,8 @@
 """A tensor's description, and the graph-wide defaults that fill it in."""
 
+from itertools import islice
+
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, scalar_bytes
 from cudnn_fe._backend.enums import UNSET, DataType, TensorReordering
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
@@ -10,9 +13,9 @@ from cpython.number cimport PyNumber_Index
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN
 
 cdef enum:
-    MAX_RANK = 8
     DEFAULT_ALIGNMENT = 16
 
+cdef Py_ssize_t MAX_RANK = limits.RANK, LONGEST_LIST = limits.LIST_LENGTH
 cdef object NOT_REORDERED = TensorReordering.NONE
 cdef object FLOAT = DataType.FLOAT
 cdef double MAX_SPAN = 2.0 ** 57  # elements; the widest is 32 bytes, and byte offsets are 63 bits
@@ -39,7 +42,7 @@ cdef object integer(object value, str what):
 
 cdef tuple integers(object values, str what):
     cdef int overflow = 0
-    if type(values) is tuple or type(values) is list:
+    if (type(values) is tuple or type(values) is list) and len(values) <= LONGEST_LIST:
         numbers = tuple(values)
         for number in numbers:
             if type(number) is not int or (PyLong_AsLongLongAndOverflow(number, &overflow) == -1 and overflow):
@@ -48,7 +51,10 @@ cdef tuple integers(object values, str what):
             return numbers
     elif isinstance(values, (str, bytes, dict, set, frozenset)) or not hasattr(values, "__iter__"):
         raise wrong_type(values, what, "a sequence of integers")
-    return tuple([integer(value, what) for value in values])
+    numbers = tuple([integer(value, what) for value in islice(values, LONGEST_LIST + 1)])
+    if len(numbers) > LONGEST_LIST:
+        raise InvalidGraphError(f"{what} has more than {LONGEST_LIST} values")
+    return numbers
 
 
 cdef bint flag(object value, str what) except -1:
@@ -117,6 +123,7 @@ cdef int hold_scalar(Tensor_attributes tensor, object value, object data_type) e
 
 
 @cython.auto_pickle(False)
+@cython.trashcan(True)  # or freeing a long chain of ragged offsets would overflow the stack
 cdef class Tensor_attributes:
     """The description of a tensor. Setters return the tensor, so they chain; `==` is identity.
 
@@ -400,7 +407,7 @@ cdef str by_value_defect(Tensor_attributes tensor, double volume):
     if tensor.data_type is None or (tensor.data_type is FLOAT and tensor.value is None):
         return None
     try:
-        scalar_bytes(tensor.value or 0, tensor.data_type)
+        scalar_bytes(0 if tensor.value is None else tensor.value, tensor.data_type)
     except ValueError as error:
         return f"is passed by value, but {error}"
 

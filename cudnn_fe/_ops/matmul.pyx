@@ -1,5 +1,6 @@
 """Matrix products."""
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.enums import DataType, MoeGroupedMatmulMode, ReductionMode
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import row_major
@@ -73,6 +74,8 @@ cdef class ProductNode(Node):
 
     cdef object masked(self, graph, x, int axis, size, length, double padding):
         # Stored rather than generated: a prologue takes no GEN_INDEX, and an epilogue's rows were wrong in a batch.
+        if size > limits.TABLE_LENGTH:
+            self.refuse(f"an override applies to an axis of at most {limits.TABLE_LENGTH} elements, not {size}")
         dim = [1] * len(self.port("A").dim)
         dim[axis] = size
         index = graph.tensor(dim, data_type=DataType.INT32)

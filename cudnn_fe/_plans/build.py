@@ -6,7 +6,8 @@ from cudnn_fe._backend.enums import BehaviorNote, KnobType, NumericalNote
 from cudnn_fe._backend.errors import Error, FileFormatError
 from cudnn_fe._backend.library import cudnn_version, version_text
 from cudnn_fe._plans import engines
-from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, Program, Step
+from cudnn_fe._plans.container import NATURAL, require_form
+from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, Program, Step
 from cudnn_fe._runtime.replay import Template
 
 TYPE_CHECKING = False
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from cudnn_fe._plans.job import Job
 
 _NOTES: dict[str, Note] = {**NumericalNote.__members__, **BehaviorNote.__members__}
+_INT32, _INT64 = range(1 << 31), range(-(1 << 63), 1 << 63)
+BUILT_FOR = {"gpu": str, "cudnn": _INT32}
+CHOICE = {"engine": NATURAL, "knobs": [(_INT32, _INT64)], "notes": [set(_NOTES)]}
 
 
 class Choice:
@@ -40,8 +44,8 @@ class Choice:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Choice:
-        knobs = {engines.knob_type(number): int(value) for number, value in data["knobs"]}
-        return cls(int(data["engine"]), knobs, frozenset(_NOTES[name] for name in data["notes"]))
+        knobs = {engines.knob_type(number): value for number, value in data["knobs"]}
+        return cls(data["engine"], knobs, frozenset(_NOTES[name] for name in data["notes"]))
 
 
 class Build:
@@ -101,28 +105,54 @@ class Build:
         if problem := mismatch(job, data):
             raise FileFormatError(f"the plan {problem}")
         positions = {name: index for index, name in enumerate(names or range(len(job.arguments)))}
+        _require_build(data, len(job.graph._nodes), len(blobs))
+        slots, workspace_size = job.slots(), data["workspace_size"]
 
-        def restored(kind: str, datum: Any) -> Any:
-            return blobs[datum] if kind in (HOST_DATA, DEVICE_DATA) else positions[datum] if kind == ARGUMENT else datum
+        def source(uid: int, kind: str, datum: Any, offset: int) -> tuple[int, str, Any, int]:
+            size = workspace_size
+            if kind == ARGUMENT:
+                size = slots[datum := positions[datum]].size
+            elif kind != WORKSPACE:
+                size = len(datum := blobs[datum])
+            if offset > size:
+                raise ValueError(f"uid {uid} starts {offset} bytes into {kind} of {size}")
+            return uid, kind, datum, offset
 
         try:
             plans = {x: engines.deserialize(blobs[x], job.where) for x in {step["plan"] for step in data["steps"]}}
             steps = [
                 Step(
                     plans[step["plan"]],
-                    [(uid, kind, restored(kind, datum), at) for uid, kind, datum, at in step["sources"]],
+                    [source(*entry) for entry in step["sources"]],
                     step["workspace_offset"],
                     step["after"],
                     step["overrides"],
                 )
                 for step in data["steps"]
             ]
-            choices = [Choice.from_dict(step) for step in data["steps"]]
-            return cls(job, steps, data["workspace_size"], choices, dict(data["details"]))
+            # Whatever the header says, no step may reach beyond the workspace.
+            needed = max([workspace_size, *(x.workspace_offset + engines.workspace_size(x.plan) for x in steps)])
+            return cls(job, steps, needed, [Choice.from_dict(step) for step in data["steps"]], data["details"])
         except Error as error:
             raise FileFormatError(f"cuDNN cannot load the plan: {error}") from error
-        except (LookupError, TypeError, ValueError, OverflowError, AttributeError) as error:
+        except (LookupError, ValueError, OverflowError) as error:
             raise FileFormatError(f"the plan's description is malformed: {error!r}") from error
+
+
+def _require_build(data: dict[str, Any], node_count: int, blob_count: int) -> None:
+    step = CHOICE | {
+        "plan": range(blob_count),
+        "sources": [(NATURAL, {ARGUMENT, HOST_DATA, DEVICE_DATA, WORKSPACE}, NATURAL, NATURAL)],
+        "workspace_offset": NATURAL,
+        "after": [NATURAL],
+        "overrides": [(NATURAL, [NATURAL], [NATURAL])],
+    }
+    require_form(data, {"workspace_size": NATURAL, "steps": [step], "details": dict})
+    if not data["steps"]:
+        raise FileFormatError("the plan file is malformed: it has no steps")
+    if len(data["steps"]) != 1 or "parts" in data["details"]:
+        part = {"operations": [(range(node_count), str)], "stored": [(str, NATURAL, NATURAL)], "scratch": NATURAL}
+        require_form(data, {"details": {"parts": (part,) * len(data["steps"])}})
 
 
 def mismatch(job: Job, data: dict[str, Any]) -> str | None:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import struct
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.errors import ArgumentTypeError, FileFormatError
-from cudnn_fe._backend.text import parse_json
+from cudnn_fe._backend.text import parse_json, require_size
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from pathlib import Path
     from typing import Any
 
 VERSION = 1
 MAGIC = b"\x89cudnnfe"
 _PREFIX = struct.Struct("<8sIQQ")  # the magic, the version, the file's length and the header's
 _DIGEST_SIZE = 32
+NATURAL = range(1 << 63)
+_MEMBERS: dict[type, type] = {range: int, set: str}
 
 
 def pack(kind: str, header: dict[str, Any], blobs: list[bytes]) -> bytes:
@@ -33,25 +37,60 @@ def unpack(kind: str | None, data: bytes) -> tuple[dict[str, Any], list[bytes]]:
 
     if not isinstance(data, (bytes, bytearray, memoryview)):
         raise ArgumentTypeError(f"a plan file is read from bytes, not {type(data).__name__}")
-    data = bytes(data)
-    if data[: len(MAGIC)] != MAGIC[: len(data)] or not data:
+    view = memoryview(data)
+    view = view.cast("B") if view.c_contiguous and view.nbytes else memoryview(bytes(view))
+    start = _header_end(bytes(view[: _PREFIX.size]), len(view))
+    if hashlib.sha256(view[:-_DIGEST_SIZE]).digest() != view[-_DIGEST_SIZE:]:
+        raise FileFormatError("the plan file is damaged: its checksum is wrong")
+    header = parse_json(bytes(view[_PREFIX.size : start]), "the plan file's header")
+    header = require_form(header, {"kind": str, "blobs": [NATURAL]})
+    if start + sum(header["blobs"]) != len(view) - _DIGEST_SIZE:
+        raise FileFormatError("the plan file is malformed: its header does not describe its contents")
+    if kind not in (None, header["kind"]):
+        raise FileFormatError(f"this is a {header['kind']!r:.40}, not a {kind!r}")
+    return header, [bytes(view[start : (start := start + size)]) for size in header["blobs"]]
+
+
+def read(path: Path) -> bytes:
+    """A plan file or JSON, of which no more is read than could be loaded."""
+    with path.open("rb") as file:
+        if not file.peek(len(MAGIC)).startswith(MAGIC):
+            return file.read(limits.JSON_BYTES + 1)
+        if path.is_file():
+            _header_end(file.peek(_PREFIX.size), path.stat().st_size)
+        return file.read()
+
+
+def _header_end(prefix: bytes, size: int) -> int:
+    """Check all that the first bytes of a file of this size say."""
+    if prefix[: len(MAGIC)] != MAGIC[:size] or not size:
         raise FileFormatError("this is not a plan file of cudnn_fe")
-    if len(data) < _PREFIX.size + _DIGEST_SIZE:
-        raise FileFormatError(f"the plan file is damaged: it is cut short at {len(data)} bytes")
-    _, version, length, header_size = _PREFIX.unpack_from(data)
+    if size < _PREFIX.size + _DIGEST_SIZE:
+        raise FileFormatError(f"the plan file is damaged: it is cut short at {size} bytes")
+    _, version, length, header_size = _PREFIX.unpack_from(prefix)
     if version != VERSION:
         raise FileFormatError(f"the plan file has format version {version}, but this cudnn_fe reads {VERSION}")
-    if length != len(data):
-        raise FileFormatError(f"the plan file is damaged: it has {len(data)} bytes, but should have {length}")
-    if hashlib.sha256(memoryview(data)[:-_DIGEST_SIZE]).digest() != data[-_DIGEST_SIZE:]:
-        raise FileFormatError("the plan file is damaged: its checksum is wrong")
+    if length != size:
+        raise FileFormatError(f"the plan file is damaged: it has {size} bytes, but should have {length}")
+    if header_size > size:
+        raise FileFormatError(f"the plan file is damaged: it has {size} bytes, but its header {header_size}")
+    require_size(size, limits.PLAN_BYTES, "the plan file")
+    require_size(header_size, limits.JSON_BYTES, "the plan file's header")
+    return _PREFIX.size + int(header_size)
 
-    start = _PREFIX.size + header_size
-    header = parse_json(data[_PREFIX.size : start], "the plan file's header")
-    sizes = header.get("blobs") if isinstance(header, dict) else None
-    is_sound = isinstance(sizes, list) and all(type(size) is int and size >= 0 for size in sizes)
-    if not isinstance(header, dict) or not is_sound or start + sum(header["blobs"]) != length - _DIGEST_SIZE:
-        raise FileFormatError("the plan file is malformed: its header does not describe its contents")
-    if kind not in (None, header.get("kind")):
-        raise FileFormatError(f"this is a {header.get('kind')!r:.40}, not a {kind!r}")
-    return header, [data[start : (start := start + size)] for size in header["blobs"]]
+
+def require_form(data: Any, form: Any, place: str = "header") -> Any:
+    """Return a part of a header, if it has the form.
+
+    That is a type, a range of integers, a set of strings, [the form of each item], (a form for each item) or
+    {name: form}, which lets other names pass.
+    """
+    if isinstance(form, dict):
+        for name, entry in form.items():
+            require_form(require_form(data, dict, place).get(name), entry, f"{place}.{name}")
+    elif isinstance(form, list) or (isinstance(form, tuple) and type(data) is list and len(data) == len(form)):
+        for index, item in enumerate(require_form(data, list, place)):
+            require_form(item, form[index % len(form)], f"{place}[{index}]")
+    elif type(data) is not form and not (type(data) is _MEMBERS.get(type(form)) and data in form):
+        raise FileFormatError(f"the plan file is malformed: {place} cannot be {data!r:.60}")
+    return data
