@@ -68,6 +68,8 @@ cdef class ResampleNode(Node):
             if min(given) < 0 or (min(given) == 0 and "padding" not in name):
                 self.fail(f"{name} cannot have the value {min(given)}")
         values.setdefault("padding_mode", NATURAL_PADDING.get(mode, PaddingMode.ZERO_PAD))
+        if "Index" in values and mode is not ResampleMode.MAXPOOL:
+            self.fail(f"only MAXPOOL has an Index, not {mode.name}")
         dim = list(x[:2])
         for axis in range(len(x) - 2):
             padded = x[axis + 2] + values["pre_padding"][axis] + values["post_padding"][axis]

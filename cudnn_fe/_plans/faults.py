@@ -11,11 +11,15 @@ if TYPE_CHECKING:
 
 _MOST_BLOCKS = 65535  # on the axes of a kernel's grid that batches and columns take
 LONGEST_ROW = 32 * _MOST_BLOCKS
+_CRASHES_WITH = {"MATMUL": ("CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD"), "GENSTATS": ("RESAMPLE",)}
 
 
 def refuse_known_faults(nodes: list[Node]) -> None:
     tags = {node.operation.tag for node in nodes}
     pointwise = [node for node in nodes if node.operation.tag == "POINTWISE"]
+    for node in nodes:
+        for other in sorted(tags.intersection(_CRASHES_WITH.get(node.operation.tag, ()))):
+            node.refuse(f"it is in one fusion with a {other.lower()}, on which cuDNN's heuristics crash")
     if tags <= {"POINTWISE", "REDUCTION"}:
         for node in pointwise:
             _check_without_a_product(node)

@@ -8,6 +8,7 @@ from __future__ import annotations
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.library import version_text
+from cudnn_fe._backend.limits import TABLE_LENGTH
 from cudnn_fe._graph.layout import row_major, span
 from cudnn_fe._ops.attention.problem import STATISTICS, Problem
 
@@ -101,6 +102,10 @@ RULES = [
          "{it} must be FLOAT, which cuDNN uses whatever the type; set its data type"),
     Rule(ALL, first(("Bias",), lambda x: x.data_type is DataType.BOOLEAN),
          "{it} is added to the scores; use a floating type, with -inf to mask"),
+    Rule("f16", first(("Bias",), lambda x: BITS[x.get_data_type()] <= 8 and x.dim[3] % 4 == 0),
+         "{it} has elements so narrow that cuDNN crashes; use 16 or 32 bits"),
+    Rule(BACKWARD, first((*OPERANDS, "Bias"), lambda x: BITS[x.get_data_type()] < 8),
+         "{it} has elements of less than a byte, on which cuDNN crashes; set its data type"),
     Rule("f16 b16", first(OPERANDS, lambda x: x.data_type in FP8), "{it} is FP8; use sdpa_fp8 and sdpa_fp8_backward"),
     Rule("f8 b8", first(("Q", "K", "V"), lambda x: x.data_type not in FP8),
          "{it} is not FP8; use sdpa and sdpa_backward"),
@@ -121,6 +126,7 @@ RULES = [
     Rule(ALL, lambda p: p.Attn_scale and (x := p.Attn_scale.get_pass_by_value()) is not None and not x > 0,
          "a scale that is not positive gives NaN; use a positive one, and negate Q if need be"),
     Rule(ALL, lambda p: p.alibi_mask and p.right_bound != 0, "ALiBi needs a causal mask; set causal_mask"),
+    Rule(ALL, lambda p: p.alibi_mask and p.h_q > TABLE_LENGTH, "ALiBi's slopes for {p.h_q} heads are too many to hold"),
     Rule(ALL, lambda p: is_bottom_right_causal(p) and (p.Bias or p.alibi_mask or p.has_dropout),
          "a BOTTOM_RIGHT right bound excludes bias, ALiBi and dropout; use TOP_LEFT, or put the mask in the bias"),
     Rule(ALL, lambda p: (is_bottom_right_causal(p) or p.left_bound) and p.s_q > p.s_kv and not p.padding_mask,
