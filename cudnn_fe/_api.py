@@ -8,6 +8,7 @@ from functools import cache as memoize
 from cudnn_fe._backend.enums import BehaviorNote, HeurMode, NumericalNote
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
 from cudnn_fe._backend.profile import DeviceProfile
+from cudnn_fe._declaring import Attempt
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plan import Plan, make_plan
 from cudnn_fe._plans.filters import Filters, checked_knobs, list_of, natural
@@ -52,14 +53,10 @@ class Graph(StagedGraph):
           integer inputs need.
         - `single_fusion`: raise NotSupportedError for a graph that cuDNN does not take whole, rather than split it.
         """
-        request, made_real = self._request(**options), self._make_real(outputs := self._own(outputs, "outputs"))
-        try:
+        request, outputs = self._request(**options), self._own(outputs, "outputs")
+        with Attempt(self, outputs):
             job, inputs, outputs = self._prepare(inputs, outputs, request)
             plan = make_plan(job, build_graph(job, request), inputs, outputs, replay)
-        except BaseException:
-            for tensor in made_real:
-                tensor.set_output(False)
-            raise
         self._freeze()
         return plan
 
@@ -71,10 +68,13 @@ class Graph(StagedGraph):
         replay: bool | None = None,
         **options: Any,
     ) -> Future[Plan]:
-        """`compile` on a background thread. The graph is validated at once, and can then no longer change."""
-        request = self._request(**options)
-        self._make_real(outputs := self._own(outputs, "outputs"))
-        job, call_inputs, call_outputs = self._prepare(inputs, outputs, request)
+        """`compile` on a background thread.
+
+        The graph is validated at once. If that raises, it is as it was; after that it can no longer change.
+        """
+        request, outputs = self._request(**options), self._own(outputs, "outputs")
+        with Attempt(self, outputs):
+            job, call_inputs, call_outputs = self._prepare(inputs, outputs, request)
         self._freeze()
         pool = _builders(os.getpid())
         return pool.submit(lambda: make_plan(job, build_graph(job, request), call_inputs, call_outputs, replay))
@@ -119,10 +119,6 @@ class Graph(StagedGraph):
         engine = None if engine is None else natural(engine, "an engine's index")
         modes = list_of(heuristics, (HeurMode,), "heuristics")
         return Request(modes, filters, engine, checked_knobs(knobs), bool(autotune), samples, bool(single_fusion))
-
-    def _make_real(self, outputs: Tensors | None) -> Tensors:
-        written = self._written()
-        return [tensor.set_output(True) for tensor in outputs or () if tensor.is_virtual and tensor in written]
 
     def _prepare(
         self, inputs: Iterable[Tensor_attributes] | None, outputs: Tensors | None, request: Request

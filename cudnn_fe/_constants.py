@@ -8,19 +8,20 @@ import numpy as np
 
 from cudnn_fe._backend.data_types import numpy_type
 from cudnn_fe._backend.device import get_device
+from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plans.job import slot_of
 from cudnn_fe._runtime.arrays import describe
+from cudnn_fe._runtime.slots import Slot
 
 
 def image_of(tensor: Tensor_attributes) -> bytes:
     gpu = describe(tensor._array)[-1]
-    slot = slot_of(tensor, f"constant {tensor.name!r}", False)
-    return slot.image(tensor._array, None if gpu is None else get_device(gpu))
+    return _slot(tensor).image(tensor._array, None if gpu is None else get_device(gpu))
 
 
 def array_of(tensor: Tensor_attributes, image: bytes) -> Any:
-    slot = slot_of(tensor, "", False)
+    slot = _slot(tensor)
     if len(image) != slot.size and not slot.ragged:
         raise ValueError(f"{tensor!r} needs {slot.size} bytes, not {len(image)}")
     if slot.packed:
@@ -34,3 +35,11 @@ def snapshot(tensor: Tensor_attributes) -> None:
     is_snapshot = type(getattr(tensor._array, "base", None)) is bytes
     if not is_snapshot and describe(tensor._array)[-1] is None:
         tensor._array = array_of(tensor, image_of(tensor))
+
+
+def _slot(tensor: Tensor_attributes) -> Slot:
+    """A graph may be pickled before it is validated, and validation passes over constants that no node uses."""
+    tensor.validate()
+    if tensor.data_type is None:
+        raise InvalidGraphError(f"the constant {tensor!r} has no data type")
+    return slot_of(tensor, f"constant {tensor.name!r}", False)

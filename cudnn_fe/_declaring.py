@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.device import Device, get_device
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError
@@ -172,7 +173,7 @@ class DeclaredGraph(Subgraph):
         """Load a graph. Its constants become inputs, unless `constants` maps their names or indices to arrays."""
         if constants is not None and not hasattr(constants, "items"):
             raise ArgumentTypeError(f"constants must map names or indices to arrays, not be {constants!r:.60}")
-        graph = cls._from_dict(parse_json(text, "the graph"), device)
+        graph = cls._from_dict(parse_json(text, "the graph", limits.JSON_BYTES), device)
         graph._hold(constants or {})
         return graph
 
@@ -236,6 +237,26 @@ class DeclaredGraph(Subgraph):
         if isinstance(self._device, DeviceProfile):
             return self._device
         return get_device(self._device_of_arrays if self._device is None else self._device)
+
+
+class Attempt:
+    """A build, which makes some results real and copies host constants. If it fails, both are undone."""
+
+    def __init__(self, graph: DeclaredGraph, outputs: list[Tensor_attributes] | None = None) -> None:
+        virtual = [tensor for tensor in outputs or () if tensor.is_virtual]
+        self._outputs = graph._written().intersection(virtual) if virtual else ()
+        self._arrays = [(tensor, tensor._array) for tensor in graph._declared if tensor._array is not None]
+
+    def __enter__(self) -> None:
+        for tensor in self._outputs:
+            tensor.set_output(True)
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if error is not None:
+            for tensor in self._outputs:
+                tensor.set_output(False)
+            for tensor, array in self._arrays:
+                tensor._array = array
 
 
 def _is_number(value: object) -> bool:

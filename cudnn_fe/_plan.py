@@ -35,7 +35,7 @@ class Plan(Launcher):
     _outputs: tuple[Tensor_attributes, ...]
     _replays: bool
 
-    def __init__(self) -> None:
+    def __new__(cls) -> Plan:
         raise InvalidGraphError("a plan comes from Graph.compile")
 
     @property
@@ -154,7 +154,7 @@ def make_plan(
     labels = {x: roles.get(x, "constant") + (f" {x.name!r}" if x.name else "") for x in job.arguments}
     positions = {tensor: index for index, tensor in enumerate(job.arguments)}
     constants = {index: tensor._array for tensor, index in positions.items() if tensor not in roles}
-    plan = Plan.__new__(Plan)
+    plan = Launcher.__new__(Plan)
     plan._job, plan._build, plan._inputs, plan._outputs = job, build, tuple(inputs), tuple(outputs)
     plan._replays = switch("CUDNN_FE_REPLAY", True) if replay is None else bool(replay)
     order = [positions[tensor] for tensor in roles]

@@ -6,7 +6,7 @@ from enum import Enum
 
 from cudnn_fe._backend.enums import BehaviorNote, HeurMode, NumericalNote
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError
-from cudnn_fe._declaring import DeclaredGraph
+from cudnn_fe._declaring import Attempt, DeclaredGraph
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._plan import Plan, make_plan
 from cudnn_fe._plans.filters import Filters, checked_knobs, list_of, natural
@@ -42,7 +42,8 @@ class StagedGraph(DeclaredGraph):
         """Validate the graph and lower it to cuDNN. From here on it cannot change."""
         if self._planner is None:
             self.validate()
-            self._planner = Planner(self._job())
+            with Attempt(self):
+                self._planner = Planner(self._job())
             self._plans = {}
             self._freeze()
 
@@ -71,6 +72,7 @@ class StagedGraph(DeclaredGraph):
 
     def build(self, modes: Iterable[HeurMode] = DEFAULT_HEURISTICS) -> None:
         """All the stages up to `build_plans`."""
+        modes = list_of(modes, (HeurMode,), "modes")
         self.build_operation_graph()
         self.create_execution_plans(modes)
         self.build_plans()

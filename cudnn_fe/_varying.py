@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial, update_wrapper
 
 from cudnn_fe._api import Graph
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, InvalidGraphError, NotSupportedError
+from cudnn_fe._backend.errors import SET_BY_INIT, ArgumentTypeError, BindingError, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._graph.layout import order_of
 from cudnn_fe._graph.tensor import Tensor_attributes
@@ -21,6 +22,7 @@ from cudnn_fe._runtime.dispatch import Dispatcher
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping, Sequence
+    from inspect import Signature
     from typing import Any
 
     from cudnn_fe._plans.build import Build
@@ -69,13 +71,19 @@ def jit(
     axes, whose size changes between calls; sizes up to the next power of two then share one build. `options` are
     those of `Graph` and `Graph.compile`. Outputs take the type of the first array unless `io_data_type` is given.
     """
-    return partial(jit, varying=varying, **options) if function is None else Function(function, varying or {}, options)
+    return (
+        partial(jit, varying=varying, **options) if function is None else Function(function, varying or {}, **options)
+    )
 
 
 class Function(Dispatcher):
     """What `jit` returns."""
 
-    def __init__(self, function: Callable[..., Any], varying: Mapping[str, Any], options: dict[str, Any]) -> None:
+    _signature: Signature = SET_BY_INIT
+    _names: list[str] = SET_BY_INIT
+    _settings: dict[str, Any] = SET_BY_INIT
+
+    def __init__(self, function: Callable[..., Any], varying: Mapping[str, Any], /, **options: Any) -> None:
         from inspect import signature
 
         if not callable(function) or not hasattr(varying, "items"):
@@ -92,6 +100,25 @@ class Function(Dispatcher):
         self._settings = {name: options.pop(name) for name in _GRAPH_SETTINGS if name in options}
         self._request, self._options = Graph._request(**{x: y for x, y in options.items() if x != "replay"}), options
         update_wrapper(self, function)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if it was made by a decorator, and else as its function and options. Its plans stay behind."""
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return partial(type(self), **self._settings, **self._options), (self._function, self._varying)
+
+    def _in_order(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...]:
+        names = self._names[len(arguments) : len(arguments) + len(keywords)]
+        if keywords.keys() != set(names):
+            raise BindingError(
+                f"the function takes {', '.join(self._names)}, each once and with none skipped, "
+                f"but got {len(arguments)} by position and then {', '.join(keywords)}"
+            )
+        return (*arguments, *map(keywords.get, names))
 
     def _miss(self, arguments: tuple[Any, ...]) -> Plan:
         try:

@@ -145,6 +145,6 @@ def test_the_mapping_of_the_staged_execute(built):
 
 
 def test_objects_that_no_graph_made_refuse_to_run():
-    for use in (fe.Plan, fe.Plan.__new__(fe.Plan).execute, fe.Plan.__new__(fe.Plan), fe.BoundCall().launch):
+    for use in (fe.Plan, lambda: fe.Plan.__new__(fe.Plan), fe.BoundCall().launch):
         with pytest.raises(fe.InvalidGraphError, match="comes from"):
             use()

@@ -21,17 +21,18 @@ def list_of(values: Iterable[T], kinds: tuple[type, ...], what: str) -> list[T]:
     wanted = " or ".join(kind.__name__ for kind in kinds)
     if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
         raise ArgumentTypeError(f"{what} must be a list of {wanted}, not {type(values).__name__} {values!r:.60}")
-    values = list(values)
+    listed = []
     for value in values:
         if not isinstance(value, kinds):
             raise ArgumentTypeError(f"{what} must hold {wanted}, not {type(value).__name__} {value!r:.60}")
-    return values
+        listed.append(value)
+    return listed
 
 
 def natural(value: object, what: str, least: int = 0, bits: int = 63) -> int:
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise ArgumentTypeError(f"{what} must be an integer, not {type(value).__name__} {value!r:.60}")
-    number: int = value.__index__()
+    number = int(value.__index__())
     if not least <= number < 1 << bits:
         raise InvalidGraphError(f"{what} must lie between {least} and {(1 << bits) - 1}")
     return number

@@ -16,7 +16,8 @@ cdef enum:
 
 @cython.auto_pickle(False)
 cdef class Dispatcher:
-    """A subclass gives `_miss(arguments)`, which returns the plan for arguments of a kind not seen before."""
+    """A subclass gives `_miss(arguments)`, which returns the plan for arguments of a kind not seen before, and
+    `_in_order(arguments, keywords)`, which returns them all by position."""
 
     cdef dict plans
     cdef public Py_ssize_t _capacity
@@ -25,14 +26,16 @@ cdef class Dispatcher:
     def __cinit__(self):
         self.plans, self._capacity = {}, 4096
 
-    def __call__(self, *arguments, stream=None, workspace=None):
+    def __call__(self, /, *arguments, stream=None, workspace=None, **keywords):
         cdef uint64_t addresses[MOST_ARGUMENTS]
+        if keywords:
+            arguments = self._in_order(arguments, keywords)
         return self.find(arguments, addresses).call(arguments, stream, workspace, addresses)
 
-    def plan(self, *arguments):
+    def plan(self, /, *arguments, **keywords):
         """The plan for arguments like these, built now if need be. Use it to warm up, `execute` or `bind`."""
         cdef uint64_t addresses[MOST_ARGUMENTS]
-        return self.find(arguments, addresses)
+        return self.find(self._in_order(arguments, keywords) if keywords else arguments, addresses)
 
     cdef Launcher find(self, tuple arguments, uint64_t* addresses):
         """`addresses` gets that of each array which the signature vouches for, and 0 for any other argument."""

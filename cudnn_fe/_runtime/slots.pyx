@@ -2,7 +2,7 @@
 
 import sys
 
-from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, scalar_bytes
+from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, require_storage, scalar_bytes
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError
 from cudnn_fe._runtime.libraries import allocator
@@ -59,7 +59,10 @@ cdef class Slot:
             size = min(size, dense_bytes(&view))
             if size < 0:
                 self.refuse("a ragged array must have no gaps to be copied")
+        require_storage(array, self.label)
         if on_host(&view):
+            if view.address == 0 and size:
+                self.refuse("the array has no memory")
             return (<char*>view.address)[:size]
         self.check_place(&view, device.index if device is not None else -1)
         return (<Device?>device).download(view.address, size)

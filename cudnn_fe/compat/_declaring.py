@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
+from cudnn_fe._backend import limits
+from cudnn_fe._backend.errors import SET_BY_INIT
 from cudnn_fe._runtime.arrays import describe
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._execution import Executor, Number
@@ -30,12 +32,12 @@ def renamed(function: Callable[..., Any], name: str, *operands: str) -> Callable
 
 
 class Declaring(Executor):
-    _core: fe.Graph
-    _builder: Any  # takes the nodes: the core, or the graph that a score modifier is traced on
-    _tensors: dict[fe.Tensor_attributes, Tensor]
-    _operands: dict[int, Tensor]  # by the id of the array that was given as an operand
-    _defaults: dict[Tensor, Any]  # what `execute` binds unless it is given something else
-    _is_final: bool  # the core has been built, and can no longer change
+    _core: fe.Graph = SET_BY_INIT
+    _builder: Any = SET_BY_INIT  # takes the nodes: the core, or the graph that a score modifier is traced on
+    _tensors: dict[fe.Tensor_attributes, Tensor] = SET_BY_INIT
+    _operands: dict[int, Tensor] = SET_BY_INIT  # by the id of the array that was given as an operand
+    _defaults: dict[Tensor, Any] = SET_BY_INIT  # what `execute` binds unless it is given something else
+    _is_final: bool = SET_BY_INIT  # the core has been built, and can no longer change
 
     def _start(self, core: fe.Graph) -> None:
         self._core = self._builder = core
@@ -97,7 +99,7 @@ class Declaring(Executor):
         self._tensors[tensor._core] = tensor
         tensor._position = len(self._tensors)
 
-    def _native(self, value: Any) -> Any:
+    def _native(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, Tensor):
             if value._is_free:
                 value._core, value._is_free = self._core.tensor(value._core), False
@@ -107,8 +109,8 @@ class Declaring(Executor):
             return value._native
         if value is None or isinstance(value, (int, float, str)):
             return value
-        if isinstance(value, (list, tuple)):
-            return tuple(map(self._native, value))
+        if isinstance(value, (list, tuple)) and depth < limits.NESTING:
+            return tuple([self._native(item, depth + 1) for item in value])
         return self._operand(value)._core if is_array(value) else value
 
     def _operand(self, array: Any) -> Tensor:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import cudnn_fe as fe
+from cudnn_fe._backend.errors import ArgumentTypeError
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -60,6 +61,12 @@ def absent(owner: str, name: str) -> AttributeError:
         if name.startswith(stem):
             return AbsentError(f"{name} needs cuDNN {version}, and cudnn_fe does not offer it")
     return AttributeError(f"{owner} has no attribute {name!r}")
+
+
+def expect(value: object, kind: type[R], what: str) -> R:
+    if not isinstance(value, kind):
+        raise ArgumentTypeError(f"{what} must be a {kind.__name__}, not {type(value).__name__} {value!r:.60}")
+    return value
 
 
 def recast(error: fe.Error, kind: type[fe.Error]) -> fe.Error:

@@ -9,6 +9,7 @@ from cudnn_fe._graph.layout import channels_last, packed, row_major
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._declaring import NOT_SET, Declaring, renamed
 from cudnn_fe.compat._enums import data_type
+from cudnn_fe.compat._errors import expect
 
 if TYPE_CHECKING:
     import builtins
@@ -122,9 +123,11 @@ class Operations(Declaring):
         compute_data_type: data_type = NOT_SET,
         name: str = "",
     ) -> Any:
-        dim = self._native(input).dim
+        dim = expect(self._native(input), fe.Tensor_attributes, "input").dim
         if len(dim) == len(slices):  # as in Python, bounds beyond an axis are clipped
-            slices = [slice(*part.indices(size)) for part, size in zip(slices, dim, strict=True)]
+            slices = [
+                slice(*expect(x, slice, "each of slices").indices(size)) for x, size in zip(slices, dim, strict=True)
+            ]
         return _viewing(self._add("slice", compute_data_type, name, input, slices=slices))
 
     def concatenate(

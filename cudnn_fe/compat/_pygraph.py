@@ -7,14 +7,18 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
+from cudnn_fe._backend.errors import SET_BY_INIT
 from cudnn_fe._backend.library import cudnn_version
+from cudnn_fe._backend.text import parse_json
+from cudnn_fe._declaring import Attempt
 from cudnn_fe._graph.lowering import Target
+from cudnn_fe._plans.filters import list_of, natural
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat import _handles, _resources
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import NOT_SET
 from cudnn_fe.compat._demands import binder
-from cudnn_fe.compat._errors import RefusedError, UsageError, absent, recast, translated
+from cudnn_fe.compat._errors import RefusedError, UsageError, absent, expect, recast, translated
 from cudnn_fe.compat._execution import Number
 from cudnn_fe.compat._introspection import Introspection
 from cudnn_fe.compat._operations import Operations
@@ -42,6 +46,9 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
     _is_lowered = _has_plans = _owes_plans = False
     _loaded: fe.Plan | None = None
     _profile: fe.DeviceProfile | None = None
+    _filters: list[tuple[str, Any]] = SET_BY_INIT
+    _is_dynamic: bool = SET_BY_INIT
+    _takes_shapes: bool = SET_BY_INIT
 
     def __init__(
         self,
@@ -64,13 +71,15 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         CUDA graph always keeps its plan alive."""
         self._handle = None if handle is None else _handles.find(handle)
         if device_property is not None:
-            self._profile = device_property._profile
-        self._filters: list[tuple[str, Any]] = []
+            self._profile = expect(device_property, _resources.device_properties, "device_property")._profile
+        self._filters = []
         self._is_dynamic = bool(is_dynamic_shape_enabled) or kernel_cache is not None
         options: dict[str, Any] = {"sm_count": sm_count if sm_count is not None and sm_count > 0 else None}
         self._takes_shapes = self._is_dynamic or bool(is_override_shape_enabled)
         if self._takes_shapes:
-            options |= {"dynamic_shapes": True, "kernel_cache": kernel_cache and kernel_cache._cache}
+            options["dynamic_shapes"] = True
+        if kernel_cache is not None:
+            options["kernel_cache"] = expect(kernel_cache, _resources.kernel_cache, "kernel_cache")._cache
         types = (_library_type(kind)._native for kind in (io_data_type, intermediate_data_type, compute_data_type))
         self._start(fe.Graph(name, *types, device=self._device(), **options))
 
@@ -127,7 +136,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     @translated
     def create_execution_plan(self, engine_id: int, knobs: Mapping[enums.knob_type, int] | None = None) -> Self:
-        choices = {enums.native(kind, enums.knob_type): value for kind, value in (knobs or {}).items()}
+        choices = {enums.native(kind, enums.knob_type): value for kind, value in dict(knobs or {}).items()}
         self.build_operation_graph()
         try:
             self._core.create_execution_plan(engine_id, choices)
@@ -171,14 +180,13 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         self, inputs: Iterable[Tensor] | None = None, outputs: Iterable[Tensor] | None = None, **options: Any
     ) -> fe.Plan:
         """The native `Graph.compile`, whose plan has the fast calls. Options may use the peer's enums."""
-        listed = [None if side is None else self._native(list(side)) for side in (inputs, outputs)]
-        for output in listed[1] or ():
-            if output.is_virtual:
-                output.set_output(True)
-        self._settle()
+        listed = [None if side is None else map(self._native, side) for side in (inputs, outputs)]
+        sides = self._core._own(listed[0], "inputs"), self._core._own(listed[1], "outputs")
         if isinstance(options.get("knobs"), dict):
             options["knobs"] = {self._native(kind): value for kind, value in options["knobs"].items()}
-        plan = self._core.compile(*listed, **{name: self._native(value) for name, value in options.items()})
+        with Attempt(self._core, sides[1]):
+            self._settle()
+            plan = self._core.compile(*sides, **{name: self._native(value) for name, value in options.items()})
         self._is_final = True
         return plan
 
@@ -247,10 +255,10 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         return self._filter("deselect_behavior_notes", _members(notes, enums.behavior_note))
 
     def deselect_engines(self, engine_names: Iterable[str]) -> Self:
-        return self._filter("deselect_engines", engine_names)
+        return self._filter("deselect_engines", list_of(engine_names, (str,), "engine_names"))
 
     def deselect_workspace_greater_than(self, workspace_limit: int) -> Self:
-        return self._filter("deselect_workspace_greater_than", workspace_limit)
+        return self._filter("deselect_workspace_greater_than", natural(workspace_limit, "workspace_limit"))
 
     def serialize(self, *, as_bytes: bool = False) -> list[int] | bytes:
         """The chosen plan in our own format, after a line with the values of its `tensor_scalar`s."""
@@ -278,8 +286,9 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         line, _, stored = bytes(data).partition(b"\n")
         plan = fe.Plan.from_bytes(stored, device=self._device())
         try:
-            numbers = {plan.graph.get_tensor(uid=int(uid)): Number(value) for uid, value in json.loads(line).items()}
-        except (ValueError, AttributeError) as error:
+            values = expect(parse_json(line, "their line"), dict, "their line")
+            numbers = {plan.graph.get_tensor(uid=int(uid)): Number(value) for uid, value in values.items()}
+        except ValueError as error:
             raise fe.FileFormatError(f"the values before the plan are damaged: {error}") from None
         self._start(plan.graph)
         self._defaults = {self._spelled(core): number for core, number in numbers.items()}

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import cudnn_fe as fe
+from cudnn_fe._backend.errors import SET_BY_INIT
 from cudnn_fe._backend.library import cudnn_version, last_reasons, version_text
 from cudnn_fe.compat import _enums as enums
+from cudnn_fe.compat._errors import expect
 
 
 def backend_version() -> int:
@@ -24,8 +26,10 @@ def get_last_error_string() -> str:
 
 
 class device_properties:
+    _profile: fe.DeviceProfile = SET_BY_INIT
+
     def __init__(self, profile: fe.DeviceProfile) -> None:
-        self._profile = profile
+        self._profile = expect(profile, fe.DeviceProfile, "profile")
 
     def serialize(self) -> str:
         return self._profile.to_json()
@@ -40,6 +44,8 @@ def create_device_properties(source: int | str, /) -> device_properties:
 
 class kernel_cache:
     """Lets graphs that differ only in their shapes share compiled kernels."""
+
+    _cache: fe.KernelCache = SET_BY_INIT
 
     def __init__(self) -> None:
         self._cache = fe.KernelCache()
@@ -58,6 +64,8 @@ def create_kernel_cache() -> kernel_cache:
 class knob:
     """A tuning parameter of an engine, with the values that it takes."""
 
+    _values: tuple[Any, ...] = SET_BY_INIT
+
     def __init__(
         self,
         knob_type: enums.knob_type = enums.knob_type.NOT_SET,
@@ -65,7 +73,7 @@ class knob:
         min_value: int | None = None,
         stride: int | None = None,
     ) -> None:
-        self._values: tuple[Any, ...] = (knob_type, max_value, min_value, stride)
+        self._values = (knob_type, max_value, min_value, stride)
 
     type = property(lambda self: self._values[0])
     max_value = property(lambda self: self._values[1])

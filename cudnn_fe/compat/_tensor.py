@@ -6,6 +6,7 @@ import json
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
+from cudnn_fe._backend.errors import SET_BY_INIT
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._errors import UsageError, recast
 from cudnn_fe.compat.datatypes import _library_type
@@ -21,6 +22,7 @@ _EARLY_UIDS = 1 << 40  # far from any that a program will choose later
 class tensor:
     """The description of a tensor. Setters return it, so they chain; `==` is identity."""
 
+    _core: fe.Tensor_attributes = SET_BY_INIT
     # The peer's rules for a result, where they are not ours. Each holds until the program sets that property.
     _takes_graph_type = False
     _layout: Callable[[Shape], Shape] | None = None

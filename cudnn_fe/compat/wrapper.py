@@ -6,6 +6,7 @@ import functools
 import threading
 from typing import TYPE_CHECKING, Any
 
+from cudnn_fe._backend.errors import SET_BY_INIT
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import is_array
 from cudnn_fe.compat._enums import heur_mode
@@ -46,6 +47,9 @@ def destroy_default_handle() -> None:
 class Graph:
     """Within `with`, it has `pygraph`'s operations, which take arrays too. Leaving the block builds it."""
 
+    _graph: pygraph | None = SET_BY_INIT
+    _is_built: bool = SET_BY_INIT
+
     def __init__(
         self,
         *,
@@ -65,7 +69,7 @@ class Graph:
         self._handle, self._options, self._heuristics = handle, kwargs, heuristics or [heur_mode.A, heur_mode.FALLBACK]
         self._wanted = (inputs or [], outputs or []) if inputs or outputs else None
         self._sides: tuple[list[tensor], list[tensor]] | None = None
-        self._graph: pygraph | None = None
+        self._graph = None
         self._is_built = False
 
     def __enter__(self) -> Self:

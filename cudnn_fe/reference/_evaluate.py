@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from cudnn_fe._backend.data_types import BITS
-from cudnn_fe._backend.errors import ArgumentTypeError, BindingError
+from cudnn_fe._backend.data_types import BITS, require_storage
+from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, Error, NotSupportedError
 from cudnn_fe._graph.builder import Builder
 from cudnn_fe._graph.layout import span
 from cudnn_fe._graph.lowering import Target, expansion
@@ -65,10 +65,18 @@ class Evaluation:
 
     def run(self, graph: Builder) -> None:
         for node in graph._nodes:
-            if node.operation.tag in self.meanings:
-                self.compute(node)
-            else:
+            if node.operation.tag not in self.meanings:
                 self.run(expansion(node, _TARGET))
+                continue
+            try:
+                self.compute(node)
+            except IndexError as error:  # validation knows the shapes, but not the values
+                raise BindingError(f"{node!r}: a table, an offset or a length leads outside its tensor") from error
+            except ValueError as error:
+                tensors = [x for port in node.operation.inputs + node.operation.outputs for x in node.tensors(port)]
+                if isinstance(error, Error) or all(shape_of(x) == x.dim for x in tensors):
+                    raise
+                raise NotSupportedError(f"{node!r}: its shapes disagree once its vectors are laid out") from error
 
     def compute(self, node: Node) -> None:
         inputs: dict[str, Array | list[Array]] = {}
@@ -101,10 +109,11 @@ class Evaluation:
         if given is None:
             raise BindingError(f"there is no array for {tensor!r}")
         try:
+            require_storage(given, "it cannot be read")
             values = _on_host(given)
             if values.dtype != numpy_type(data_type):
                 values = round_to(values if values.dtype.kind in "iub" else values.astype(np.float64), data_type)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise BindingError(f"the array for {tensor!r} does not hold numbers: {error}") from None
         shape = shape_of(tensor)
         if values.shape != shape and not values.size == max(shape) == 1:
