@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
@@ -110,7 +111,7 @@ class Declaring(Executor):
         if value is None or isinstance(value, (int, float, str)):
             return value
         if isinstance(value, (list, tuple)) and depth < limits.NESTING:
-            return tuple([self._native(item, depth + 1) for item in value])
+            return tuple(map(self._native, value, repeat(depth + 1)))
         return self._operand(value)._core if is_array(value) else value
 
     def _operand(self, array: Any) -> Tensor:
