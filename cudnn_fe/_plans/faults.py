@@ -20,6 +20,8 @@ def refuse_known_faults(nodes: list[Node]) -> None:
     for node in nodes:
         for other in sorted(tags.intersection(_CRASHES_WITH.get(node.operation.tag, ()))):
             node.refuse(f"it is in one fusion with a {other.lower()}, on which cuDNN's heuristics crash")
+        if node.operation.tag == "BN_FINALIZE" and max(node.port("SUM").dim) >= 1 << 31:
+            node.refuse("cuDNN counts its channels in 32 bits, and crashes on more")
     if tags <= {"POINTWISE", "REDUCTION"}:
         for node in pointwise:
             _check_without_a_product(node)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import HALF, nhwc, profile
+from support import FLOAT, HALF, nhwc, profile
 
 import cudnn_fe as fe
 import cudnn_fe.compat as cudnn
@@ -39,13 +39,19 @@ def heads(g, count, data_type=None):
 
 
 def gradients(g):
-    return g.sdpa_backward(*heads(g, 5), g.tensor([1, 2, 64, 1], data_type=fe.DataType.FLOAT))[:3]
+    return g.sdpa_backward(*heads(g, 5), g.tensor([1, 2, 64, 1], data_type=FLOAT))[:3]
+
+
+def finalize(g, channels):
+    vectors = [nhwc(g, (1, channels, 1, 1), FLOAT) for _ in range(6)]
+    return g.bn_finalize(*vectors[:4], 1e-5, 128, *vectors[4:], 0.1)
 
 
 POOL = {"window": [2, 2], "stride": [2, 2], "resampling_mode": fe.ResampleMode.MAXPOOL}
 CRASHES = {
     "conv and matmul": lambda g, x: [g.matmul(g.conv_fprop(x, g.constant(W)), g.tensor([1, 16, 6, 8]))],
     "resample and genstats": lambda g, x: [*g.resample(x, **POOL), *g.genstats(x)],
+    "2**32 channels": lambda g, x: finalize(g, 1 << 32),
     "8-bit bias": lambda g, x: g.sdpa(*heads(g, 3), bias=heads(g, 1, fe.DataType.FP8_E4M3)[0]),
     "4-bit gradients": lambda g, x: [y.set_data_type(fe.DataType.INT4) for y in gradients(g)],
 }
