@@ -92,6 +92,9 @@ def test_the_shared_memory_filter():
     g.build()
     used = g._planner.config(0).shared_memory()
     assert g.compile(max_shared_memory=used).name == g.get_plan_name() != g.compile(max_shared_memory=used - 1).name
+    g.deselect_shared_mem_greater_than(used - 1).build_plans()
+    assert g.get_plan_name() == g.compile(max_shared_memory=used - 1).name
+    assert TENSOR_CORE in g.get_numerical_notes_for_plan_at_index(0)
 
 
 def test_staged_filters_keep_the_indices():

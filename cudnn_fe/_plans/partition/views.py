@@ -8,7 +8,7 @@ from math import prod
 
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, TensorReordering
-from cudnn_fe._graph.layout import Shape, axis_order, overlapping_axes, packed, span
+from cudnn_fe._graph.layout import Shape, axis_order, packed
 from cudnn_fe._graph.tensor import Tensor_attributes
 
 Axis = tuple[int, Shape]  # a size, and the stride of each of some views
@@ -68,10 +68,6 @@ class View:
     @property
     def order(self) -> list[int]:
         return axis_order(self.dim, self.stride)
-
-    @property
-    def is_dense(self) -> bool:
-        return span(self.dim, self.stride) == prod(self.dim) and overlapping_axes(self.dim, self.stride) is None
 
     def has_strides(self, stride: Shape) -> bool:
         return all(size == 1 or a == b for size, a, b in zip(self.dim, self.stride, stride, strict=True))
