@@ -167,10 +167,12 @@ cdef EngineConfig configuration(OperationGraph graph, Descriptor descriptor):
         known(NumericalNote, engine.integers(c.ATTR_ENGINE_NUMERICAL_NOTE, c.TYPE_NUMERICAL_NOTE))
         + known(BehaviorNote, engine.integers(c.ATTR_ENGINE_BEHAVIOR_NOTE, c.TYPE_BEHAVIOR_NOTE))
     )
-    config.name = f"eng{config.engine}"
+    config.name, values = f"eng{config.engine}", {}
     for choice in descriptor.descriptors(c.ATTR_ENGINECFG_KNOB_CHOICES, c.BACKEND_KNOB_CHOICE_DESCRIPTOR, MOST_KNOBS):
         kind = choice.integers(c.ATTR_KNOB_CHOICE_KNOB_TYPE, c.TYPE_KNOB_TYPE)[0]
-        value = config.knobs[knob_type(kind)] = choice.integers(c.ATTR_KNOB_CHOICE_KNOB_VALUE, c.TYPE_INT64)[0]
+        values[kind] = choice.integers(c.ATTR_KNOB_CHOICE_KNOB_VALUE, c.TYPE_INT64)[0]
+    for kind, value in sorted(values.items()):  # newer releases list them in any order
+        config.knobs[knob_type(kind)] = value
         config.name += f"_k{kind}={value}"
     return config
 

@@ -59,8 +59,8 @@ class Lowered:
 
     @property
     def _is_dynamic(self) -> bool:
-        """Unified attention has no engine for dynamic shapes, so each of its shapes is built apart."""
-        return self.job.dynamic_shapes and all(node.operation.tag != "UNIFIED_SDPA" for node in self.nodes)
+        """Attention either has no engine for dynamic shapes or ignores them, so each of its shapes is built apart."""
+        return self.job.dynamic_shapes and not any("SDPA" in node.operation.tag for node in self.job.graph._nodes)
 
     def build(self, config: EngineConfig, kernels: KernelCache | None = None) -> Build:
         if self._is_dynamic and BehaviorNote.RUNTIME_COMPILATION in config.notes:
@@ -76,7 +76,7 @@ class Lowered:
         """cuDNN's kernel cache offers a kernel to any graph of the same topology, and is then often wrong.
 
         So one is taken only for the options and layouts that it was made for, and only if it reads its shapes from the
-        plan. Attention's, in 9.19, keeps those of the first graph.
+        plan rather than keep those of the first graph.
         """
         if kernels is None or not kernels._serves(self.job.traits()):
             return config.build()
