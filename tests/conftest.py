@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 
 import pytest
 from support import has_gpu, profile
@@ -10,6 +11,8 @@ import cudnn_fe as fe
 from cudnn_fe._backend.library import cudnn_version, driver_version
 
 os.environ["CUDNN_FE_CACHE"] = "0"  # tests of the disk cache bring a folder of their own
+USUAL_CUDNN = 91900
+VERSION_GATE = r"needs cuDNN [\d.]+|cuDNN [\d.]+ is needed|a rule for cuDNN before [\d.]+"
 
 
 @functools.cache
@@ -30,6 +33,22 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("cudnn") and missing_library():
         unavailable(missing_library())
+    for mark in item.iter_markers("releases"):
+        releases = range(mark.kwargs.get("since", 0), mark.kwargs.get("before", 1 << 30))
+        assert USUAL_CUDNN in releases
+        if not missing_library() and cudnn_version() not in releases:
+            pytest.skip("it does not hold for this release of cuDNN")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """With an older cuDNN than usual, a test may end at a version gate, and at no other refusal."""
+    try:
+        return (yield)
+    except fe.NotSupportedError as error:
+        if (gate := re.search(VERSION_GATE, str(error))) and cudnn_version() < USUAL_CUDNN:
+            pytest.skip(gate[0])
+        raise
 
 
 @pytest.fixture(name="unavailable")

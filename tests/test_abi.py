@@ -72,6 +72,7 @@ HEADERS = {
 }
 
 
+@pytest.mark.releases(since=91900)  # older headers lack some of the constants
 @pytest.mark.parametrize("ours", HEADERS)
 def test_our_declarations_are_theirs(compile_against, ours):
     theirs, their_constant = HEADERS[ours]

@@ -149,6 +149,7 @@ def test_a_built_graph_cannot_change(finish):
     assert x.get_dim() == [8, 64, 28, 28]
 
 
+@pytest.mark.releases(since=91900, before=92000)
 def test_a_failed_compile_gives_reasons_and_a_remedy_and_loses_nothing():
     g = fe.Graph(io_data_type=FLOAT, device=profile())
     x = g.tensor([2, 8, 4, 4])

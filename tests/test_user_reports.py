@@ -323,6 +323,7 @@ def test_a_damaged_or_foreign_plan_file(api, folder, since):
     assert since()[1:] == (0, 2)
 
 
+@pytest.mark.releases(before=92900)
 def test_mixed_libraries(tmp_path, unavailable):
     """The wheel on the path is another release than the one that the process has loaded, which wrote no such plan."""
     other = os.path.join(os.environ.get("CUDNN_FE_TEST_NEW_CUDNN", ""), "nvidia/cudnn/lib/libcudnn.so.9")

@@ -92,8 +92,7 @@ cdef int load_cudnn() except -1:
         raise BackendError(f"the library from {origin} ({path}) is not cuDNN 9. {discovery.INSTALL_ADVICE}")
     found["cuDNN"] = path, origin
     for name in discovery.companions(cudnn.cudnnGetCudartVersion() // 1000):
-        if "nvrtc" in name or "/nvidia/cudnn" not in path:  # a wheel's cuDNN finds the cuBLAS beside it by itself
-            load_companion(name)
+        load_companion(name)  # even a wheel's cuDNN may not find them by itself, and then aborts
     begin_slow_call()
     with nogil:  # the first descriptor loads further libraries, which would otherwise stall every Python thread
         if cudnn.cudnnBackendCreateDescriptor(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR, &first) == c.STATUS_SUCCESS:

@@ -49,6 +49,7 @@ def cudnn(unavailable):
 
 
 @pytest.mark.parametrize("sm", [80, 90, 100])
+@pytest.mark.releases(before=92100)  # from then on the peer's AUTO takes UNIFIED for masks too
 def test_the_first_choice_is_the_peers(cudnn, sm):
     ours = {c: our_choice(c, sm) for c in (random_case(seed, sm) for seed in range(320))}
     peers = {c: peer_choice(cudnn, c, sm) for c in ours if not is_worked_around(c)}
@@ -68,6 +69,7 @@ def test_the_first_choice_is_the_peers(cudnn, sm):
     ],
     ids=str,
 )
+@pytest.mark.releases(since=91900)
 def test_each_form_builds_for_an_h100(c, engine):
     assert define(c, profile())[0].compile().engine == engine
 

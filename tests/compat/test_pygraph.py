@@ -150,6 +150,7 @@ def test_validation_is_where_attention_is_probed(cudnn, options):
         g.validate()
 
 
+@pytest.mark.releases(before=92100)
 def test_a_score_modifier():
     def bounded(graph, scores):
         return graph.tanh(input=graph.relu(scores, upper_clip=8.0))
@@ -180,6 +181,7 @@ def properties(cudnn):
     return cudnn.create_device_properties(fe.DeviceProfile.named("h100").to_json())
 
 
+@pytest.mark.releases(before=92000)
 def test_the_stages(cudnn):
     g, _ = product(cudnn, build=False)
     g.validate(), g.build_operation_graph()

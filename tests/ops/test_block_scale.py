@@ -22,6 +22,7 @@ def by_columns(g, dim, data_type=None, **options):
         (HALF, [128], (1, 2, 128), True),
     ],
 )
+@pytest.mark.releases(since=91900)
 def test_dequantize_before_a_matmul(device, data_type, block, scale, is_negative):
     g = fe.Graph(io_data_type=HALF, device=device)
     weight, scale = by_columns(g, (1, 256, 128), data_type), by_columns(g, scale)
@@ -54,6 +55,7 @@ def quantized(g, name, source):
 @pytest.mark.cudnn
 @pytest.mark.parametrize("source", ["matmul", "norm"])
 @pytest.mark.parametrize("name", FORMATS)
+@pytest.mark.releases(since=91900)
 def test_quantize_builds_for_blackwell_alone(name, source):
     g = fe.Graph(io_data_type=HALF, device=profile(100))
     verify(g, quantized(g, name, source))

@@ -132,6 +132,7 @@ def test_fprop_row_major(device, data_type):
 
 @pytest.mark.cudnn
 @pytest.mark.parametrize("row_major_one", ["X", "W", "Y"])
+@pytest.mark.releases(since=91900)
 def test_a_fusion_that_would_misread_a_layout_is_refused(row_major_one):
     g = fe.Graph(io_data_type=FLOAT, device=profile())
     dims = {"X": (3, 16, 12, 12), "W": (32, 16, 3, 3)}

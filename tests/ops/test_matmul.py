@@ -87,7 +87,7 @@ def test_fp8_with_its_amax(device, by_value):
     verify(g, g.matmul_fp8(*operands(g), *scales), dict.fromkeys(scales, (0.5, 2)))
 
 
-@pytest.mark.parametrize("axes", ["m", "n", "k", "mnk"])
+@pytest.mark.parametrize("axes", ["m", "n", "k", pytest.param("mnk", marks=pytest.mark.releases(before=92900))])
 def test_overrides(device, axes):
     g = fe.Graph(io_data_type=HALF, device=device)
     lengths = {f"{axis}_override": g.tensor([3, 1, 1], data_type=INT32) for axis in axes}

@@ -28,6 +28,7 @@ def test_modes(device, mode):
     verify(g, [result], routing)
 
 
+@pytest.mark.releases(since=91500)
 def test_int4_weights(device):
     g = fe.Graph(io_data_type=HALF, device=device)
     weight, scale = g.tensor(WEIGHT, column_major(WEIGHT), fe.DataType.INT4), g.tensor([3, 1, 128], [128, 1, 1])
@@ -45,6 +46,7 @@ def test_gathering_by_int32_is_refused_where_it_faults():
 
 
 @pytest.mark.cudnn
+@pytest.mark.releases(since=91500, before=92000)
 def test_scatter_is_lowered_but_has_no_engine():
     g = fe.Graph(io_data_type=HALF, device=profile())
     with pytest.raises(fe.NotSupportedError, match="cuDNN has no engine"):

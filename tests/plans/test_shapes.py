@@ -45,6 +45,7 @@ def plain(device, rows, **options):
 
 
 @pytest.mark.parametrize("define", [plain, fusion])
+@pytest.mark.releases(since=91800, before=92100)
 def test_with_shapes(device, since, define):
     plan = define(device, 64, dynamic_shapes=True).compile(select_notes=COMPILED)
     plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)

@@ -140,4 +140,4 @@ class _Fuser:
 
     def fail(self, op: Op, reason: str) -> NoReturn:
         node = self.judge.job.graph._nodes[op.node]
-        raise NotSupportedError(f"{node!r} cannot run, alone or fused: {reason}")
+        raise NotSupportedError(f"{node!r} cannot run, alone or fused: {reason.removeprefix(f'{node!r}: ')}")
