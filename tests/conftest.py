@@ -33,6 +33,8 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
     if item.get_closest_marker("cudnn") and missing_library():
         unavailable(missing_library())
+    if item.get_closest_marker("cudnn") and cudnn_version() < 91200:
+        unavailable("building for a device profile is tested from cuDNN 9.12")
     for mark in item.iter_markers("releases"):
         releases = range(mark.kwargs.get("since", 0), mark.kwargs.get("before", 1 << 30))
         assert USUAL_CUDNN in releases

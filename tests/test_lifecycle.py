@@ -4,6 +4,7 @@ import pytest
 from support import FLOAT, HALF, has_gpu, nhwc, profile
 
 import cudnn_fe as fe
+from cudnn_fe._graph.lowering import Lowering, Target, primitives
 
 pytestmark = pytest.mark.cudnn
 A, FALLBACK, TENSOR_CORE = fe.HeurMode.A, fe.HeurMode.FALLBACK, fe.NumericalNote.TENSOR_CORE
@@ -201,3 +202,11 @@ def test_the_default_device_is_the_gpu_or_an_error_that_says_what_to_do():
     else:
         with pytest.raises(fe.BackendError, match='no usable GPU.*DeviceProfile.named\\("h100"\\)'):
             g.compile()
+
+
+@pytest.mark.parametrize(("name", "since"), [("FP8_E8M0", "9.7.0"), ("FP4_E2M1", "9.7.0"), ("INT4", "9.11.0")])
+def test_a_type_that_an_older_cudnn_would_crash_on(name, since):
+    g, target = fe.Graph(io_data_type=fe.DataType[name]), Target(90, 90100)
+    g.relu(g.tensor([1, 8, 8])).set_output(True)
+    with pytest.raises(fe.NotSupportedError, match=f"{name} needs cuDNN {since}, but this is 9.1.0"):
+        Lowering(primitives(g, target), target)

@@ -35,6 +35,9 @@ BITS = {
     DataType.FAST_FLOAT_FOR_FP8: 32,
 }
 
+# The first cuDNN that knows a type. An earlier one divides by its size of 0.
+SINCE = {DataType.FP8_E8M0: 90700, DataType.FP4_E2M1: 90700, DataType.INT4: 91100}
+
 # The types that arrays hold one to an element, by the name that NumPy, CuPy and PyTorch share.
 ARRAY_NAMES = {
     DataType.FLOAT: "float32",
@@ -61,12 +64,11 @@ _STRUCT_FORMATS = {
 }
 
 
-def numpy_type(data_type: DataType) -> numpy.dtype[Any]:
-    """NumPy's type for one of ARRAY_NAMES."""
+def numpy_type(data_type: DataType, names: dict[DataType, str] = ARRAY_NAMES) -> numpy.dtype[Any]:
     import ml_dtypes
     import numpy
 
-    name = ARRAY_NAMES[data_type]
+    name = names[data_type]
     return numpy.dtype(getattr(ml_dtypes, name, name))
 
 

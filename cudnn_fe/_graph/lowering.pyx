@@ -1,5 +1,6 @@
 """Expands composite nodes, and turns tensors and nodes into cuDNN descriptors by their field tables."""
 
+from cudnn_fe._backend.data_types import SINCE
 from cudnn_fe._backend.errors import Error, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.library import version_text
 from cudnn_fe._backend.log import debug_logger
@@ -47,10 +48,10 @@ def primitives(Builder graph not None, Target target not None) -> list:
     graph._resolve()
     for node in graph._nodes:
         if node.operation.since > target.cudnn_version:
-            node.refuse(too_old("it", node.operation.since, target))
+            node.refuse(too_old("it", node.operation.since, target.cudnn_version))
         for field in node.operation.fields:
             if field.since > target.cudnn_version and field.name in node.declared.values:
-                node.refuse(too_old(field.name, field.since, target))
+                node.refuse(too_old(field.name, field.since, target.cudnn_version))
         node.check_support(target)
         if node.is_composite():
             nodes += primitives(expansion(node, target), target)
@@ -84,8 +85,8 @@ def require_connected(list nodes not None) -> None:
         node.refuse(f"it shares no result with {cores[0]!r}, so cuDNN would leave it out; give it a graph of its own")
 
 
-cdef str too_old(str what, int since, Target target):
-    return f"{what} needs cuDNN {version_text(since)}, but this is {version_text(target.cudnn_version)}"
+cdef str too_old(str what, int since, int version):
+    return f"{what} needs cuDNN {version_text(since)}, but this is {version_text(version)}"
 
 
 @cython.final
@@ -166,6 +167,8 @@ cdef class Lowering:
         cdef Descriptor descriptor = self.descriptors.get(tensor)
         if descriptor is not None:
             return descriptor
+        if SINCE.get(tensor.data_type, 0) > self.version:
+            node.refuse(too_old(tensor.data_type.name, SINCE[tensor.data_type], self.version))
         cdef int64_t alignment = tensor.alignment, offset = tensor._byte_offset
         if tensor._base is not None:
             alignment = min(alignment, tensor._base.alignment, offset & -offset if offset else alignment)

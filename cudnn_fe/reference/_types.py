@@ -8,13 +8,13 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from cudnn_fe._backend.data_types import ARRAY_NAMES
+from cudnn_fe._backend import data_types
 from cudnn_fe._backend.enums import DataType
 
 Array = NDArray[Any]
 
 # The reference holds one value to an element even where the GPU packs several.
-_NAMES = ARRAY_NAMES | {
+_NAMES = data_types.ARRAY_NAMES | {
     DataType.BOOLEAN: "bool",
     DataType.FP4_E2M1: "float4_e2m1fn",
     DataType.INT4: "int4",
@@ -26,8 +26,7 @@ _NAMES = ARRAY_NAMES | {
 
 
 def numpy_type(data_type: DataType) -> np.dtype[Any]:
-    name = _NAMES[data_type]
-    return np.dtype(getattr(ml_dtypes, name, name))
+    return data_types.numpy_type(data_type, _NAMES)
 
 
 def is_integer(data_type: DataType) -> bool:
