@@ -13,7 +13,7 @@ THEIRS, OURS, FLOOR = "#9aa4b1", "#2f7d32", "#d0d5dc"
 BARS = [
     ("PyTorch's own operations", "host time", "PyTorch", THEIRS),
     ("nvidia-cudnn-frontend, its fastest call", "host time", "peer", THEIRS),
-    ("its call, unchanged, on cudnn_fe.compat", "drop-in", "compat, tensor_uids", OURS),
+    ("that call on cudnn_fe.compat", "drop-in", "compat, tensor_uids", OURS),
     ("plan.execute, new arrays each call", "host time", "execute, rotating", OURS),
     ("plan.execute", "host time", "execute", OURS),
     ("bound.launch()", "host time", "launch", OURS),

@@ -55,8 +55,8 @@ def read(path):
 def ratios(tables):
     """Geometric means over the small workloads; each large one stands alone."""
     for name, (table, rival, ours, target) in RATIOS.items():
-        times = tables.get(table, {})
-        each = {workload: times[rival][workload] / time for workload, time in times.get(ours, {}).items()}
+        theirs, mine = tables[table][rival], tables[table][ours]
+        each = {workload: theirs[workload] / time for workload, time in mine.items() if workload in theirs}
         if small := [ratio for workload, ratio in each.items() if not workload.startswith("large")]:
             yield name, geometric_mean(small), target
         yield from ((f"{name}: {load}", ratio, 1 / 1.03) for load, ratio in each.items() if load.startswith("large"))
