@@ -80,7 +80,8 @@ def random_values(tensor, rng, low=None, high=None):
     if low is None and is_integer(data_type):
         low, high = -4, 4
     values = rng.standard_normal(shape) if low is None else rng.uniform(low, high, shape)
-    return round_to(values, data_type)
+    repeated = tuple(slice(None) if step else slice(1) for step in tensor.stride)  # such elements share their memory
+    return np.broadcast_to(round_to(values, data_type)[repeated], shape).copy()
 
 
 def random_inputs(tensors, given=(), seed=0):

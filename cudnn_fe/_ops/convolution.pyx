@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import BehaviorNote, ConvolutionMode, DataType
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
-from cudnn_fe._graph.layout import axis_order, channels_last
+from cudnn_fe._graph.layout import axis_order, channels_last, row_major
 from cudnn_fe._graph.registry import operation
 
 cimport cython
@@ -16,13 +16,21 @@ from cudnn_fe._graph.tensor cimport Tensor_attributes
 cdef dict GEOMETRY = {"pre_padding": 0, "post_padding": 0, "stride": 1, "dilation": 1}
 
 
-cdef bint is_channels_last(Tensor_attributes tensor) except -1:
-    axes = [axis for axis in axis_order(tensor.dim, tensor.stride) if tensor.dim[axis] > 1]
-    wanted = [axis for axis in (1, *range(len(tensor.dim) - 1, 1, -1), 0) if tensor.dim[axis] > 1]
-    return tensor.vector_count > 1 or axes == wanted
+cdef bint is_ordered(Tensor_attributes tensor, layout) except -1:
+    own, wanted = [
+        [axis for axis in axis_order(tensor.dim, stride) if tensor.dim[axis] > 1]
+        for stride in (tensor.stride, layout(tensor.dim))
+    ]
+    return tensor.vector_count > 1 or own == wanted
 
 
 cdef class ConvolutionNode(Node):
+    cpdef int check_support(self, target) except -1:
+        cdef Tensor_attributes w = self.port("DW" if self.operation.tag == "CONV_WGRAD" else "W")
+        is_transposed = self.operation.tag == "CONV_DGRAD" and w.data_type.name.startswith("FP8")  # as its engine wants
+        if not (is_ordered(w, channels_last) or is_ordered(w, row_major) or is_transposed):
+            self.refuse(f"cuDNN would misread the strides of the filter {w!r}; make it channels-last or row-major")
+
     cdef str misread(self, config, list fusion, tuple inputs, str result):
         """The engines that fuse take these inputs, and the epilogue's outputs, for channels-last whatever they are."""
         cdef Tensor_attributes tensor
@@ -31,7 +39,7 @@ cdef class ConvolutionNode(Node):
         outputs = [x for node in fusion for port in node.operation.outputs for x in node.tensors(port)]
         stored = [x for x in outputs if x.dim == self.port(result).dim and not x.is_virtual]
         for tensor in [self.port(name) for name in inputs] + stored:
-            if not is_channels_last(tensor):
+            if not is_ordered(tensor, channels_last):
                 return f"it would take {tensor.label()} for channels-last; lay it out so"
 
     cdef int convolve(self, str image_port, str filter_port, str result_port) except -1:
@@ -91,6 +99,7 @@ cdef class FpropNode(ConvolutionNode):
         volume = self.port("W").get_volume()
         if volume > INT32_MAX:
             self.refuse(f"W has {volume} elements, and cuDNN's offsets overflow above {INT32_MAX}; split the filters")
+        return ConvolutionNode.check_support(self, target)
 
     def objection(self, config, list fusion):
         y = self.port("Y")

@@ -117,6 +117,9 @@ cdef class PointwiseNode(Node):
         if BehaviorNote.CUBLASLT_DEPENDENCY in config.notes:
             if any([self.port(port).is_pass_by_value for port in INPUTS[:self.function.arity]]):
                 return "it takes the host address of a scalar for one on the GPU"
+            for name, default in self.function.options.items():
+                if default is not None and min(self.attributes.values[name], FLT_MAX) != min(default, FLT_MAX):
+                    return f"it ignores {name}"
 
     cdef int attribute_of(self, Field field) except -2:
         if field.attribute == c.ATTR_POINTWISE_NAN_PROPAGATION and "relu_lower_clip" not in self.function.options:

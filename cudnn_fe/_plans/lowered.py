@@ -9,6 +9,7 @@ from cudnn_fe._graph.lowering import Lowering, primitives, require_connected
 from cudnn_fe._plans.build import Build, Choice
 from cudnn_fe._plans.engines import KernelCache, OperationGraph, serialize, workspace_size
 from cudnn_fe._plans.faults import refuse_known_faults
+from cudnn_fe._plans.operands import misreads
 from cudnn_fe._plans.remedies import remedies
 from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Step
 
@@ -57,10 +58,19 @@ class Lowered:
             error.args = (f"{error}{remedies(self.nodes)}",)
             raise
 
+    def objection(self, config: EngineConfig) -> str | None:
+        """Why a configuration that cuDNN offers would compute this fusion wrongly, if it would."""
+        reasons = [node.objection(config, self.nodes) for node in self.nodes]
+        return next(filter(None, reasons if self._is_attention else [*reasons, *misreads(config, self.nodes)]), None)
+
+    @property
+    def _is_attention(self) -> bool:
+        return any("SDPA" in node.operation.tag for node in self.job.graph._nodes)
+
     @property
     def _is_dynamic(self) -> bool:
         """Attention either has no engine for dynamic shapes or ignores them, so each of its shapes is built apart."""
-        return self.job.dynamic_shapes and not any("SDPA" in node.operation.tag for node in self.job.graph._nodes)
+        return self.job.dynamic_shapes and not self._is_attention
 
     def build(self, config: EngineConfig, kernels: KernelCache | None = None) -> Build:
         if self._is_dynamic and BehaviorNote.RUNTIME_COMPILATION in config.notes:

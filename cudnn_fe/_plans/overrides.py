@@ -38,7 +38,7 @@ def reshaped(build: Build, built: Job, wanted: Job) -> Build | None:
         return None
     try:
         config = lowered.operation_graph().configure(choice.engine, choice.knobs)
-        if any(node.objection(config, lowered.nodes) for node in lowered.nodes):
+        if lowered.objection(config):
             return None
         if not is_compiled:
             return lowered.build(config)

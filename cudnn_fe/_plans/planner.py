@@ -154,8 +154,7 @@ class Planner:
         return self._built[name]
 
     def _objection(self, config: EngineConfig, filters: Filters) -> str | None:
-        known_faults = filter(None, (node.objection(config, self.lowered.nodes) for node in self.lowered.nodes))
-        return filters.objection(config) or next(known_faults, None)
+        return filters.objection(config) or self.lowered.objection(config)
 
     def _first_of_own(self) -> Build:
         """A list with the user's own engines has no key as a whole, but each of its entries has."""

@@ -11,6 +11,7 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, PointwiseMode, ReductionMode
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
 from cudnn_fe._plans.faults import LONGEST_ROW
+from cudnn_fe._plans.operands import takes_column
 from cudnn_fe._plans.partition.parts import Judge, Op
 from cudnn_fe._plans.partition.views import Memory, View, fresh, merged_axes, number, row_length
 
@@ -35,14 +36,27 @@ class Emitter:
         return out
 
     def elementwise(self, op: Op) -> None:
-        """cuDNN takes the result's dims from an operand. If all are smaller, the first is added to zeros."""
-        (*inputs, out), compute = op.views, op.options["compute_data_type"]
-        if all(x.memory.is_plain for x in op.views) and not any(_fills(x, out.dim) for x in inputs):
-            unwritten = fresh(FLOAT, out.dim, out.order)
-            zeros = self.pointwise("CMP_LT", unwritten, unwritten)  # whatever is there, NaN included
-            wide = fresh(inputs[0].data_type, out.dim, out.order)
-            op = op.on([self.pointwise("ADD", zeros, inputs[0], out=wide, compute_data_type=compute), *op.views[1:]])
-        self.ops.append(op)
+        """cuDNN takes the result's dims from an operand, and reads what is broadcast only in some forms."""
+        if not all(x.memory.is_plain for x in op.views):
+            return self.ops.append(op)
+        *inputs, out = op.views
+        inner = next((axis for axis in out.order if out.dim[axis] > 1), None)
+        for index, x in enumerate(inputs):
+            if inner is not None and not _fills(x, out.dim):
+                small = x.spread(out.dim).tidied(out.order)
+                if not small.has_strides(packed(small.dim, out.order)):
+                    inputs[index] = self.copy(small, fresh(x.data_type, small.dim, out.order))
+                if small.dim[inner] == 1 and not takes_column(op.options["mode"], f"IN_{index}", small.dim):
+                    inputs[index] = self._widened(inputs[index], op)
+        if not any(_fills(x, out.dim) for x in inputs):
+            inputs[0] = self._widened(inputs[0], op)
+        return self.ops.append(op.on([*inputs, out]))
+
+    def _widened(self, x: View, op: Op) -> View:
+        """An operand with the result's dims, by adding it to zeros."""
+        unwritten, wide = (fresh(data_type, op.result.dim, op.result.order) for data_type in (FLOAT, x.data_type))
+        zeros = self.pointwise("CMP_LT", unwritten, unwritten)  # whatever is there, NaN included
+        return self.pointwise("ADD", zeros, x, out=wide, compute_data_type=op.options["compute_data_type"])
 
     def copy(self, x: View, out: View) -> View:
         exact = x.data_type if x.data_type in (DataType.INT32, DataType.INT64, DataType.DOUBLE) else FLOAT
