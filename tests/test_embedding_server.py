@@ -117,6 +117,7 @@ def test_a_bad_request_is_told_why(embedder, body, status, words):
     assert given == status and words in answer["error"]["message"]
 
 
+@pytest.mark.cudnn
 @pytest.mark.usefixtures("embedder")
 def test_without_a_gpu_the_command_says_so_and_serves(tmp_path):
     command = [sys.executable, embedding_server.__file__, "--port", "0", "--model", SOURCE]

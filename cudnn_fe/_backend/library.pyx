@@ -98,6 +98,9 @@ cdef int load_cudnn() except -1:
         if cudnn.cudnnBackendCreateDescriptor(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR, &first) == c.STATUS_SUCCESS:
             cudnn.cudnnBackendDestroyDescriptor(first)
         end_slow_call(0)
+    library = open_library("libcudnn_graph.so.9", RTLD_NOLOAD)
+    if library != NULL:  # some releases have NVRTC within it
+        keep_signals_from(library)
     return cudnn.cudnnGetVersion()
 
 

@@ -39,6 +39,8 @@ def attempt(name, family, seed, on_gpu):
 @pytest.mark.cudnn
 @pytest.mark.parametrize("family", FAMILIES)
 def test_inference_verdict_and_first_engine(family):
+    if family == "attention" and library("ours").backend_version() >= 92100:
+        pytest.skip("with this cuDNN the peer's AUTO takes UNIFIED for masks too")
     verdicts, differences = collections.Counter(), {}
     for seed in range(SEEDS):
         outcomes = []
