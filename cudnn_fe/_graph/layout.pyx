@@ -48,6 +48,11 @@ def order_of(tuple dim not None, tuple model_dim not None, tuple model_stride no
     return packed(dim, axis_order(model_dim, model_stride))
 
 
+def strides_agree(dim, stride, other):
+    """Whether both put each element at the same place. The stride of an axis of size 1 means nothing."""
+    return all([size == 1 or a == b for size, a, b in zip(dim, stride, other, strict=True)])
+
+
 def span(dim, stride):
     """The number of elements from the first to the last, gaps included."""
     return 1 + sum([(size - 1) * step for size, step in zip(dim, stride, strict=True)])

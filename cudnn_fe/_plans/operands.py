@@ -7,7 +7,7 @@ broadcast along the contiguous axis, it loads rightly only for a binary forward 
 from __future__ import annotations
 
 from cudnn_fe._backend.enums import BehaviorNote, PointwiseMode
-from cudnn_fe._graph.layout import channels_last, row_major
+from cudnn_fe._graph.layout import channels_last, row_major, strides_agree
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ def misreads(config: EngineConfig, nodes: list[Node]) -> Iterator[str]:
             is_taken_for_packed = x.dim != full or is_alone or (is_compiled and port != "OUT_0")
         else:
             is_taken_for_packed = x.dim[-2:] != full[-2:]
-        steps = zip(x.dim, x.stride, layout(x.dim), strict=True)
-        if is_taken_for_packed and any(size > 1 and step != packed for size, step, packed in steps):
+        if is_taken_for_packed and not strides_agree(x.dim, x.stride, layout(x.dim)):
             yield f"it would take the strides of {x!r} for {list(layout(x.dim))}"
         if port.startswith("IN"):
             result, is_column = node.port("OUT_0").dim, x.dim[inner] == 1 < full[inner]

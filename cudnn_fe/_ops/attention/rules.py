@@ -9,7 +9,7 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.library import version_text
 from cudnn_fe._backend.limits import TABLE_LENGTH
-from cudnn_fe._graph.layout import row_major, span
+from cudnn_fe._graph.layout import row_major, span, strides_agree
 from cudnn_fe._ops.attention.problem import STATISTICS, Problem
 
 TYPE_CHECKING = False
@@ -61,8 +61,7 @@ def is_misaligned(x: Tensor) -> bool:
 
 
 def is_unpacked(x: Tensor) -> bool:
-    steps = zip(x.dim, x.stride, row_major(x.dim), strict=True)
-    return x.get_ragged_offset() is None and any(size > 1 and step != packed for size, step, packed in steps)
+    return x.get_ragged_offset() is None and not strides_agree(x.dim, x.stride, row_major(x.dim))
 
 
 def outgrows_offsets(p: Problem) -> str | None:

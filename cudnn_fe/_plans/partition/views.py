@@ -8,7 +8,7 @@ from math import prod
 
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, TensorReordering
-from cudnn_fe._graph.layout import Shape, axis_order, packed
+from cudnn_fe._graph.layout import Shape, axis_order, packed, strides_agree
 from cudnn_fe._graph.tensor import Tensor_attributes
 
 Axis = tuple[int, Shape]  # a size, and the stride of each of some views
@@ -70,7 +70,7 @@ class View:
         return axis_order(self.dim, self.stride)
 
     def has_strides(self, stride: Shape) -> bool:
-        return all(size == 1 or a == b for size, a, b in zip(self.dim, self.stride, stride, strict=True))
+        return strides_agree(self.dim, self.stride, stride)
 
     def shaped(self, dim: Sequence[int], stride: Sequence[int], skip: int = 0) -> View:
         return View(self.memory, tuple(dim), tuple(stride), self.first + skip)
