@@ -15,7 +15,8 @@ extensions = {
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_plans': ['engines'],
   '_runtime': [
-    'arrays', 'captures', 'dispatch', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams', 'timing',
+    'arrays', 'captures', 'dispatch', 'fills', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams',
+    'timing',
   ],
   'compat': ['_execution', '_handles'],
 }

@@ -92,14 +92,20 @@ enum {
     F(int, cuStreamGetCaptureInfo_v2, (void *, int *, uint64_t *, void **, void ***, size_t *)) \
     F(int, cuStreamUpdateCaptureDependencies, (void *, void **, size_t, unsigned)) \
     F(int, cuThreadExchangeStreamCaptureMode, (int *)) \
+    F(int, cuModuleLoadData, (void **, const void *)) \
+    F(int, cuModuleGetFunction, (void **, void *, const char *)) \
     F(int, cuFuncGetParamInfo, (void *, size_t, size_t *, size_t *)) \
     F(int, cuGraphGetNodes, (void *, void **, size_t *)) \
     F(int, cuGraphGetEdges_v2, (void *, void **, void **, void *, size_t *)) \
     F(int, cuGraphNodeGetType, (void *, int *)) \
+    F(int, cuGraphNodeGetDependencies_v2, (void *, void **, void *, size_t *)) \
+    F(int, cuGraphNodeGetDependentNodes_v2, (void *, void **, void *, size_t *)) \
     F(int, cuGraphKernelNodeGetParams_v2, (void *, KernelParams *)) \
     F(int, cuGraphKernelNodeGetAttribute, (void *, int, LaunchAttribute *)) \
     F(int, cuGraphMemsetNodeGetParams, (void *, MemsetParams *)) \
     F(int, cuGraphAddChildGraphNode, (void **, void *, void **, size_t, void *)) \
+    F(int, cuGraphAddKernelNode_v2, (void **, void *, void **, size_t, const KernelParams *)) \
+    F(int, cuGraphAddDependencies_v2, (void *, void **, void **, void *, size_t)) \
     F(int, cuGraphDestroyNode, (void *)) \
     F(int, cuGraphInstantiateWithFlags, (void **, void *, uint64_t)) \
     F(int, cuGraphExecKernelNodeSetParams_v2, (void *, void *, const KernelParams *)) \

@@ -12,6 +12,8 @@ cdef extern from "cuda_abi.h" nogil:
 
     ctypedef struct MemsetParams:
         uint64_t dst
+        unsigned elementSize
+        size_t width, height
 
     ctypedef struct UpdateResult:
         int result
@@ -67,14 +69,20 @@ cdef extern from "cuda_abi.h" nogil:
         int cuStreamGetCaptureInfo_v2(void*, int*, uint64_t*, void**, void***, size_t*) nogil
         int cuStreamUpdateCaptureDependencies(void*, void**, size_t, unsigned) nogil
         int cuThreadExchangeStreamCaptureMode(int*) nogil
+        int cuModuleLoadData(void**, const void*) nogil
+        int cuModuleGetFunction(void**, void*, const char*) nogil
         int cuFuncGetParamInfo(void*, size_t, size_t*, size_t*) nogil
         int cuGraphGetNodes(void*, void**, size_t*) nogil
         int cuGraphGetEdges_v2(void*, void**, void**, void*, size_t*) nogil
         int cuGraphNodeGetType(void*, int*) nogil
+        int cuGraphNodeGetDependencies_v2(void*, void**, void*, size_t*) nogil
+        int cuGraphNodeGetDependentNodes_v2(void*, void**, void*, size_t*) nogil
         int cuGraphKernelNodeGetParams_v2(void*, KernelParams*) nogil
         int cuGraphKernelNodeGetAttribute(void*, int, LaunchAttribute*) nogil
         int cuGraphMemsetNodeGetParams(void*, MemsetParams*) nogil
         int cuGraphAddChildGraphNode(void**, void*, void**, size_t, void*) nogil
+        int cuGraphAddKernelNode_v2(void**, void*, void**, size_t, const KernelParams*) nogil
+        int cuGraphAddDependencies_v2(void*, void**, void**, void*, size_t) nogil
         int cuGraphDestroyNode(void*) nogil
         int cuGraphInstantiateWithFlags(void**, void*, uint64_t) nogil
         int cuGraphExecKernelNodeSetParams_v2(void*, void*, const KernelParams*) nogil

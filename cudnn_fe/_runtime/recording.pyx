@@ -9,6 +9,7 @@ from libc.string cimport memcpy, memset
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.device cimport Worker
 from cudnn_fe._backend.library cimport check, check_cuda, cuda, relax, restore
+from cudnn_fe._runtime.fills cimport replace_fills
 from cudnn_fe._runtime.program cimport allocate
 
 cdef enum:
@@ -33,8 +34,9 @@ cdef int capture(Program program, uint64_t* words, int repeats, void** graph) ex
             ended = cuda.cuStreamEndCapture(worker.stream, graph)
             if ended != cu.ERROR_STREAM_CAPTURE_INVALIDATED:
                 break
-    check(status, "executing the plan in a capture")
-    return check_cuda(ended, "capturing the plan")
+        check(status, "executing the plan in a capture")
+        check_cuda(ended, "capturing the plan")
+        return replace_fills(program.device, graph[0])
 
 
 cdef Recording record(Program program, uint64_t* words):

@@ -75,6 +75,12 @@ cdef class Template:
         self.prove()
         return PATH_NAMES[self.path]
 
+    def _memsets(self) -> int:
+        """How many a replay has, for tests."""
+        self.prove()
+        count = self.model.count if self.model is not None else 0
+        return [self.model.launches[index].kind for index in range(count)].count(cu.GRAPH_NODE_TYPE_MEMSET)
+
     def _limit(self, str path not None) -> None:
         """Take a slower path than the proof allows, so that tests can reach each one."""
         self.prove()

@@ -4,7 +4,7 @@ import gc
 
 import numpy as np
 import pytest
-from graphs import CASES, assert_matches, every_case, every_path, keep_busy, poisoned_like, random, torch
+from graphs import CASES, assert_matches, every_case, every_path, image, keep_busy, poisoned_like, random, torch
 from support import resident_bytes
 
 import cudnn_fe as fe
@@ -103,8 +103,10 @@ def test_a_busy_stream_does_not_hold_up_another():
     case = CASES["gelu"]
     (slow_arrays, slow_expected), (arrays, expected) = case.call(), case.call()
     slow, quick = torch.cuda.Stream(), torch.cuda.Stream()
+    first = case.call()[0]
+    torch.cuda.synchronize()  # neither stream waits for the arrays to be made
     for stream in (slow, quick):
-        case.plan.execute(*case.call()[0], stream=stream)
+        case.plan.execute(*first, stream=stream)
     torch.cuda.synchronize()
     with torch.cuda.stream(slow):
         keep_busy(2000)
@@ -115,6 +117,18 @@ def test_a_busy_stream_does_not_hold_up_another():
     slow.synchronize()
     assert_matches(arrays[-1], expected)
     assert_matches(slow_arrays[-1], slow_expected)
+
+
+@pytest.mark.parametrize(("channels", "memsets"), [(8, 0), (1000, 0), (70_000, 1)])
+def test_a_small_memset_becomes_a_kernel(channels, memsets):
+    g, x = fe.Graph(io_data_type=fe.DataType.FLOAT), image(2, channels, 2, 2).float()
+    y = g.reduction(g.tensor_like(x), mode=fe.ReductionMode.ADD).set_dim([1, channels, 1, 1])
+    plan = g.compile(outputs=[y])
+    assert (plan.path, plan._build.template._memsets()) == ("replay", memsets)
+    for memory in [torch.full((1, channels + 8, 1, 1), 7.0, device="cuda") for _ in range(2)]:
+        plan.execute(x, memory[:, 4:-4])
+        assert_matches(memory[:, 4:-4], x.sum((0, 2, 3), keepdim=True))
+        assert (memory[:, :4] == 7).all() and (memory[:, -4:] == 7).all()
 
 
 def test_the_switch(monkeypatch):
