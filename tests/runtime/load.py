@@ -18,6 +18,7 @@ import pynvml
 from graphs import CASES, assert_matches, torch
 
 import cudnn_fe as fe
+from cudnn_fe._backend.device import bytes_allocated
 
 THREADS, ROUND = 8, 2500
 SETS = 12  # of buffers for each case and thread: more than a plan keeps CUDA graphs for, so that most calls patch
@@ -90,7 +91,9 @@ class Load:
             self.counts["calls"] += made
             self.counts["samples"] += sampled
         self.capture()
-        return psutil.Process().memory_info().rss, device_bytes()
+        # Which streams hold a workspace just now is chance, so those are counted apart.
+        self.counts["workspaces"] = bytes_allocated()
+        return psutil.Process().memory_info().rss, device_bytes() - self.counts["workspaces"]
 
 
 def under_load(streams, calls):

@@ -26,6 +26,7 @@ def test_eight_threads_share_plans(tmp_path, streams, calls):
     counts = json.loads(result.stdout)
     assert counts["calls"] > calls and min(counts["captures"], counts["evictions"]) >= 10
     assert max(counts["host growth"], counts["device growth"]) < 64 << 20
+    assert counts["workspaces"] < 12 * (48 << 20)  # for 9 streams and the last captures; the matmul takes 32 MiB
 
 
 def test_the_sanitizer_finds_nothing(tmp_path, unavailable):
@@ -41,7 +42,9 @@ def test_the_sanitizer_finds_nothing(tmp_path, unavailable):
 def test_a_plan_dropped_by_another_thread_does_not_break_a_capture():
     case, graph, side = CASES["gelu"], torch.cuda.CUDAGraph(), torch.cuda.Stream()
     doomed, (arrays, expected), (others, other_expected) = [case.compile()], case.call(), case.call()
-    case.plan.execute(*case.call()[0], stream=side)
+    first = case.call()[0]
+    torch.cuda.synchronize()  # the side stream does not wait for the arrays to be made
+    case.plan.execute(*first, stream=side)
 
     def drop_and_call():
         doomed.clear()
