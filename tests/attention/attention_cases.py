@@ -125,7 +125,7 @@ def random_case(seed, sm=90, longest=300):
         bias=maybe(0.25, "bhqk", "hqk", "hqk", "bqk", "qk", "bk"), dbias=flag(0.6), alibi=flag(0.12), padding=flag(0.4),
         ragged=maybe(0.22, "INT32", "INT64"), ragged_stats=flag(0.6), packed_workspace=flag(0.6),
         bottom_right=flag(0.3), left=maybe(0.25, 1, 7, 50, 130), right=maybe(0.5, 0, 0, 0, 5, 70),
-        sink=flag(0.15), dropout=maybe(0.2, "random", "random", "mask"), modifier=maybe(0.1, *MODIFIERS),
+        sink=flag(0.15), dropout=maybe(0.2, "random", "random", "mask"), modifier=maybe(0.1, *DRAWN_MODIFIERS),
         statistics=rng.choice([(), ("stats",), ("stats",), ("logit_max", "score_sum_exp")]),
         paged=maybe(0.3, "kv", "kv", "k", "v", otherwise=""), page_size=rng.choice([1, 4, 16, 64, 128]),
         implementation=maybe(0.2, "COMPOSITE", otherwise="AUTO"), deterministic=flag(0.25), seed=seed,
@@ -220,7 +220,8 @@ def specs(c):
         inputs |= {"dropout_mask": plain(c.full, c.data_type), "dropout_scale": plain(ONE, by_value=True)}
         inputs |= {"dropout_scale_inv": plain(ONE, by_value=True)} if c.backward else {}
     if c.modifier:
-        dim = {"per head": (1, c.h_q, 1, 1), "by key": (c.b, 1, 1, c.s_kv)}.get(c.modifier)
+        axes = (FACTOR_AXES | {"by key": "bk"}).get(c.modifier)
+        dim = axes and tuple(n if x in axes else 1 for x, n in zip("bhqk", c.full, strict=True))
         inputs["captured"] = plain(dim or ONE, by_value=not dim)
     offsets = {spec.offsets: plain((c.b + 1, *tail), c.ragged) for spec in (inputs | outputs).values() if spec.offsets}
     return offsets | inputs, outputs
@@ -253,7 +254,9 @@ def causal(masked, types):
     return forward, None
 
 
-MODIFIERS = {"soft cap": soft_cap, "per head": factors, "by key": term, "causal": causal}
+DRAWN_MODIFIERS = ("soft cap", "per head", "by key", "causal")  # the others lack engines for some configurations
+FACTOR_AXES = {"per head": "h", "per batch": "b", "per batch and head": "bh"}
+MODIFIERS = {"soft cap": soft_cap, "by key": term, "causal": causal} | dict.fromkeys(FACTOR_AXES, factors)
 
 
 def declare(g, types, tensor_specs):

@@ -3,7 +3,7 @@
 import math
 
 import torch
-from attention_cases import DROP, ONE, specs
+from attention_cases import DROP, FACTOR_AXES, ONE, specs
 
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 
@@ -100,7 +100,7 @@ def solve(c, data, mask=None):
 
     products = leaves["q"] @ heads("k").mT
     s = products * (c.scale_value if c.scale == "number" else data.get("attn_scale", 1))
-    if c.modifier in ("soft cap", "per head"):
+    if c.modifier in ("soft cap", *FACTOR_AXES):
         s = data["captured"] * (torch.tanh(s / data["captured"]) if c.modifier == "soft cap" else s)
     s = s + (data["captured"] if c.modifier == "by key" else leaves.get("bias", 0))
     if c.alibi:

@@ -48,6 +48,8 @@ REFUSALS = [
     refused("K, .* multiples of 16 bytes", Case(), lambda tensors, a: tensors["k"].set_alignment(2)),
     refused("Stats, .* must be FLOAT", Case(statistics=("stats",)), retyped("stats", "HALF")),
     refused("Bias, .* floating type", Case(bias="qk"), retyped("bias", "BOOLEAN")),
+    refused("with one query, .* would be misread", Case(s_q=1, bias="bh")),
+    refused("with one query, .* repeat it for each key", Case(s_q=1, modifier="per batch and head")),
     refused("Bias, .* so narrow", Case(bias="qk"), retyped("bias", "INT8")),
     refused("Bias, .* less than a byte", BACKWARD.but(bias="qk"), retyped("bias", "INT4")),
     refused("Q, .* is FP8; use sdpa_fp8", Case(), retyped("q", "FP8_E4M3")),

@@ -46,6 +46,7 @@ class Problem(SimpleNamespace):
     """Has each field of each attention class by name, with its default if this node lacks it."""
 
     Attn_scale: Any
+    Bias: Any
     Score_mod_inputs: Any
 
     def __init__(self, node: Any, target: Target) -> None:
@@ -66,7 +67,8 @@ class Problem(SimpleNamespace):
         self._seen: set[Tensor_attributes] = set()
         for port in self.ports:
             setattr(self, port, self._at_rank_4(port, getattr(self, port)))
-        self.Score_mod_inputs = [tensor._at_rank(4) for tensor in self.Score_mod_inputs or ()]
+        self.Score_mod_inputs = [self._by_query(tensor._at_rank(4)) for tensor in self.Score_mod_inputs or ()]
+        self.Bias = self.Bias and self._by_query(self.Bias)
         # Without a scale, FP8 and dBias get no kernel, and a modifier's first step is mistaken for the scale.
         if self.Attn_scale is None and (self.is_fp8 or self.dBias or self.score_mod):
             self.Attn_scale = Tensor_attributes(1.0)
@@ -86,6 +88,12 @@ class Problem(SimpleNamespace):
             return view
         self._seen.add(tensor)
         return tensor
+
+    def _by_query(self, x: Tensor_attributes) -> Tensor_attributes:
+        """But for the lengths, cuDNN misreads a value for each batch unless it repeats for each query."""
+        if 1 in (x.dim[0], self.s_q) or x.dim[2:] != (1, 1) or x is self.SEQ_LEN_Q or x is self.SEQ_LEN_KV:
+            return x
+        return x._view((*x.dim[:2], self.s_q, 1), (*x.stride[:2], 0, 1))
 
     def beyond_unified(self) -> str | None:
         """The first thing that the unified operation cannot do."""

@@ -64,6 +64,10 @@ def is_unpacked(x: Tensor) -> bool:
     return x.get_ragged_offset() is None and not strides_agree(x.dim, x.stride, row_major(x.dim))
 
 
+def is_by_head_only(x: Tensor) -> bool:
+    return min(x.dim[:2]) > 1 and x.dim[2:] == (1, 1)
+
+
 def outgrows_offsets(p: Problem) -> str | None:
     for port in p.ragged:
         x = getattr(p, port)
@@ -101,6 +105,8 @@ RULES = [
          "{it} must be FLOAT, which cuDNN uses whatever the type; set its data type"),
     Rule(ALL, first(("Bias",), lambda x: x.data_type is DataType.BOOLEAN),
          "{it} is added to the scores; use a floating type, with -inf to mask"),
+    Rule(ALL, lambda p: next((x for x in (p.Bias, *p.Score_mod_inputs) if x and is_by_head_only(x)), None),
+         "with one query, {it!r} would be misread; repeat it for each key"),
     Rule("f16", first(("Bias",), lambda x: BITS[x.get_data_type()] <= 8 and x.dim[3] % 4 == 0),
          "{it} has elements so narrow that cuDNN crashes; use 16 or 32 bits"),
     Rule(BACKWARD, first((*OPERANDS, "Bias"), lambda x: BITS[x.get_data_type()] < 8),
