@@ -15,6 +15,8 @@ import pytest
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
 from cudnn_fe._graph.layout import channels_last, row_major, span
+from cudnn_fe._plans.job import DEFAULT_HEURISTICS
+from cudnn_fe._plans.planner import Planner
 from cudnn_fe.reference._evaluate import shape_of
 from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
@@ -184,6 +186,22 @@ def verify(g, outputs, given=(), tolerance=None, **options):
             assert_close(actual, expected[tensor], tensor.get_data_type(), tolerance, f"{tensor!r} by {plan!r}")
         held += [to_gpu(x) for x in plan.inputs + plan.outputs if not x.is_pass_by_value]
     return plan
+
+
+def verify_every_engine(g, outputs, given=(), tolerance=None):
+    """`verify`, and on a GPU again with each other engine that may run the graph whole. Returns those that may."""
+    first = verify(g, outputs, given, tolerance)
+    if "parts" in first._build.details:
+        return set()
+    planner = Planner(first._job)
+    planner.add_heuristics(DEFAULT_HEURISTICS)
+    knobs = {config.engine: config.knobs for config in reversed(list(planner.passing()))}
+    for engine in knobs.keys() - {first.engine} if first.path else ():
+        try:
+            verify(g, outputs, given, tolerance, engine=engine, knobs=knobs[engine])
+        except fe.NotSupportedError as error:  # heuristics offer some whose kernels do not compile
+            assert "COMPILATION_FAILED" in str(error)
+    return set(knobs)
 
 
 def exact_graph():

@@ -64,15 +64,15 @@ cdef class ProductNode(Node):
         (rows, depth), columns, compute = a.A.dim[-2:], a.B.dim[-1], self.plain_compute_type()
         left, right = a.A, a.B
         if a.K_override is not None:
-            left = self.masked(graph, a.A, -1, depth, a.K_override, 0.0).set_data_type(a.A.data_type)
-            right = self.masked(graph, a.B, -2, depth, a.K_override, 0.0).set_data_type(a.B.data_type)
+            left = self.masked(graph, a.A, -1, depth, a.K_override, 0.0, True).set_data_type(a.A.data_type)
+            right = self.masked(graph, a.B, -2, depth, a.K_override, 0.0, True).set_data_type(a.B.data_type)
         result = graph.matmul(left, right, name=self.name).set_data_type(compute)
         for axis, size, length in ((-2, rows, a.M_override), (-1, columns, a.N_override)):
             if length is not None:
                 result = self.masked(graph, result, axis, size, length, a.padding_value).set_data_type(compute)
         return result
 
-    cdef object masked(self, graph, x, int axis, size, length, double padding):
+    cdef object masked(self, graph, x, int axis, size, length, double padding, bint is_factor=False):
         # Stored rather than generated: a prologue takes no GEN_INDEX, and an epilogue's rows were wrong in a batch.
         if size > limits.TABLE_LENGTH:
             self.refuse(f"an override applies to an axis of at most {limits.TABLE_LENGTH} elements, not {size}")
@@ -80,6 +80,9 @@ cdef class ProductNode(Node):
         dim[axis] = size
         index = graph.tensor(dim, data_type=DataType.INT32)
         index._contents = b"".join([position.to_bytes(4, "little") for position in range(size)])
+        if is_factor:  # before a product, cuDNN misplaces a vector that it has computed
+            zeros = graph.cmp_gt(x, float("inf"), compute_data_type=DataType.FLOAT).set_data_type(DataType.FLOAT)
+            index = graph.add(zeros, index, compute_data_type=DataType.FLOAT).set_data_type(DataType.FLOAT)
         inside = graph.cmp_lt(index, length, compute_data_type=DataType.FLOAT).set_data_type(DataType.BOOLEAN)
         return graph.binary_select(x, padding, inside, compute_data_type=self.plain_compute_type())
 

@@ -10,6 +10,7 @@ from support import (
     exact_graph,
     row_major,
     verify,
+    verify_every_engine,
 )
 
 import cudnn_fe as fe
@@ -92,6 +93,14 @@ def test_overrides(device, axes):
     g = fe.Graph(io_data_type=HALF, device=device)
     lengths = {f"{axis}_override": g.tensor([3, 1, 1], data_type=INT32) for axis in axes}
     verify(g, [g.matmul(*operands(g), padding=2.5, **lengths)], dict.fromkeys(lengths.values(), (4, 28)))
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_every_engine_honours_a_k_override(device, batch):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    depth = g.tensor([batch, 1, 1], data_type=INT32)
+    c = g.matmul(g.tensor([batch, 24, 200]), g.tensor([batch, 200, 48]), k_override=depth)
+    assert verify_every_engine(g, [c], {depth: (100, 190)})
 
 
 def test_the_reference_of_overrides_against_pytorch():
