@@ -53,6 +53,12 @@ def strides_agree(dim, stride, other):
     return all([size == 1 or a == b for size, a, b in zip(dim, stride, other, strict=True)])
 
 
+def is_ordered(tuple dim not None, tuple stride not None, layout):
+    """Whether the axes lie in the order that a layout gives them, with gaps or without."""
+    own, wanted = [[axis for axis in axis_order(dim, steps) if dim[axis] > 1] for steps in (stride, layout(dim))]
+    return own == wanted
+
+
 def span(dim, stride):
     """The number of elements from the first to the last, gaps included."""
     return 1 + sum([(size - 1) * step for size, step in zip(dim, stride, strict=True)])

@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import BehaviorNote, ConvolutionMode, DataType
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
-from cudnn_fe._graph.layout import axis_order, channels_last, row_major
+from cudnn_fe._graph.layout import channels_last, is_ordered, row_major
 from cudnn_fe._graph.registry import operation
 
 cimport cython
@@ -16,31 +16,13 @@ from cudnn_fe._graph.tensor cimport Tensor_attributes
 cdef dict GEOMETRY = {"pre_padding": 0, "post_padding": 0, "stride": 1, "dilation": 1}
 
 
-cdef bint is_ordered(Tensor_attributes tensor, layout) except -1:
-    own, wanted = [
-        [axis for axis in axis_order(tensor.dim, stride) if tensor.dim[axis] > 1]
-        for stride in (tensor.stride, layout(tensor.dim))
-    ]
-    return tensor.vector_count > 1 or own == wanted
-
-
 cdef class ConvolutionNode(Node):
     cpdef int check_support(self, target) except -1:
         cdef Tensor_attributes w = self.port("DW" if self.operation.tag == "CONV_WGRAD" else "W")
         is_transposed = self.operation.tag == "CONV_DGRAD" and w.data_type.name.startswith("FP8")  # as its engine wants
-        if not (is_ordered(w, channels_last) or is_ordered(w, row_major) or is_transposed):
+        is_usual = is_ordered(w.dim, w.stride, channels_last) or is_ordered(w.dim, w.stride, row_major)
+        if not (is_usual or is_transposed or w.vector_count > 1):
             self.refuse(f"cuDNN would misread the strides of the filter {w!r}; make it channels-last or row-major")
-
-    cdef str misread(self, config, list fusion, tuple inputs, str result):
-        """The engines that fuse take these inputs, and the epilogue's outputs, for channels-last whatever they are."""
-        cdef Tensor_attributes tensor
-        if len(fusion) == 1 or BehaviorNote.RUNTIME_COMPILATION not in config.notes:
-            return None
-        outputs = [x for node in fusion for port in node.operation.outputs for x in node.tensors(port)]
-        stored = [x for x in outputs if x.dim == self.port(result).dim and not x.is_virtual]
-        for tensor in [self.port(name) for name in inputs] + stored:
-            if not is_ordered(tensor, channels_last):
-                return f"it would take {tensor.label()} for channels-last; lay it out so"
 
     cdef int convolve(self, str image_port, str filter_port, str result_port) except -1:
         """Check two ports and the options against each other, and hold a third to the dims of their convolution."""
@@ -106,7 +88,6 @@ cdef class FpropNode(ConvolutionNode):
         is_compiled = BehaviorNote.RUNTIME_COMPILATION in config.notes
         if y.data_type is DataType.INT32 and not y.is_virtual and not is_compiled:
             return "it scales INT32 results by the bits of a FLOAT alpha"
-        return self.misread(config, fusion, ("X", "W"), "Y")
 
 
 @cython.final
@@ -114,9 +95,6 @@ cdef class DgradNode(ConvolutionNode):
     cpdef int infer(self) except -1:
         self.complete("DX")
         self.convolve("DX", "W", "DY")
-
-    def objection(self, config, list fusion):
-        return self.misread(config, fusion, (), "DX")
 
 
 @cython.final

@@ -8,8 +8,7 @@ from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.lowering import Lowering, primitives, require_connected
 from cudnn_fe._plans.build import Build, Choice
 from cudnn_fe._plans.engines import KernelCache, OperationGraph, serialize, workspace_size
-from cudnn_fe._plans.faults import refuse_known_faults
-from cudnn_fe._plans.operands import misreads
+from cudnn_fe._plans.faults import Faults
 from cudnn_fe._plans.remedies import remedies
 from cudnn_fe._runtime.program import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Step
 
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
     from typing import Any
 
     from cudnn_fe._backend.descriptor import Descriptor
-    from cudnn_fe._graph.node import Node
     from cudnn_fe._plans.engines import EngineConfig
     from cudnn_fe._plans.job import Job
 
@@ -32,9 +30,8 @@ class Lowered:
         if not self.nodes:
             raise NotSupportedError("the graph only views its inputs, so there is nothing for cuDNN to run")
         require_connected(self.nodes)
-        _require_right_indices(self.nodes)
         self.lowering = Lowering(self.nodes, job.target)
-        refuse_known_faults(self.nodes)
+        self._faults = Faults(self.nodes)
         self.sources: list[tuple[int, str, Any, int]] = []
         self.own_workspace = 0  # what our tensors take of the workspace, before cuDNN's part
         positions = {tensor: index for index, tensor in enumerate(job.arguments)}
@@ -61,7 +58,7 @@ class Lowered:
     def objection(self, config: EngineConfig) -> str | None:
         """Why a configuration that cuDNN offers would compute this fusion wrongly, if it would."""
         reasons = [node.objection(config, self.nodes) for node in self.nodes]
-        return next(filter(None, reasons if self._is_attention else [*reasons, *misreads(config, self.nodes)]), None)
+        return next(filter(None, [*reasons, *self._faults.misreads(config)]), None)
 
     @property
     def _is_attention(self) -> bool:
@@ -94,12 +91,3 @@ class Lowered:
         if not was_cached or b'"shape_from_' in serialize(plan):
             return plan
         return self.operation_graph().configure(config.engine, config.knobs).build()  # the first keeps its kernel
-
-
-def _require_right_indices(nodes: list[Node]) -> None:
-    """In a fusion with a batched matmul, cuDNN miscounts the batches and the rows. Attention has kernels of its own."""
-    nodes = [node for node in nodes if not node.context.is_expansion]
-    if any(node.operation.tag == "MATMUL" and max(node.port("C").dim[:-2], default=1) > 1 for node in nodes):
-        for node in nodes:
-            if node.operation.tag == "POINTWISE" and node.attributes.axis not in (None, len(node.port("IN_0").dim) - 1):
-                node.refuse("fused with a batched matmul, GEN_INDEX is wrong but for the last axis; use a constant")

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from random_fusions import random_fusion
 from random_graphs import random_graph
 from support import FLOAT, HALF, assert_close, profile, random_inputs
 
@@ -75,6 +76,24 @@ def test_random_graphs_keep_their_values(seed):
     expected, actual = fe.reference.evaluate(g, values), evaluate_parts(parts, arena, values)
     for x in outputs:
         assert_close(actual[x], expected[x], x.data_type, 1e-5 if x.data_type is FLOAT else None, repr(g))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_fusions_keep_their_values(seed):
+    g, outputs, given = random_fusion(seed, profile())
+    judge, parts = split(g)
+    values = random_inputs(g._sides(judge.job)[0], given)
+    expected, actual = fe.reference.evaluate(g, values), evaluate_parts(parts, Arena(parts, [0] * len(parts)), values)
+    for x in outputs:
+        assert_close(actual[x], expected[x], g.get_io_data_type(), what=repr(g))
+
+
+def test_operands_whose_layouts_no_kernel_walks_together_are_copied():
+    g = fe.Graph(io_data_type=FLOAT, device=profile())
+    y = g.add(g.tensor([16, 40, 72]), g.tensor([1, 40, 72])).set_stride([2880, 1, 40]).set_output(True)
+    judge, parts = split(g)
+    values = random_inputs(g._sides(judge.job)[0])
+    assert_close(evaluate_parts(parts, Arena(parts, [0] * len(parts)), values)[y], sum(values.values()), FLOAT, 1e-6)
 
 
 def mlp(layers):

@@ -10,8 +10,8 @@ from typing import Any
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, PointwiseMode, ReductionMode
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
-from cudnn_fe._plans.faults import LONGEST_ROW
-from cudnn_fe._plans.operands import takes_column
+from cudnn_fe._plans.faults.pointwise import LONGEST_ROW, takes_column
+from cudnn_fe._plans.partition.elementwise import forms
 from cudnn_fe._plans.partition.parts import Judge, Op
 from cudnn_fe._plans.partition.views import Memory, View, fresh, merged_axes, number, row_length
 
@@ -50,7 +50,12 @@ class Emitter:
                     inputs[index] = self._widened(inputs[index], op)
         if not any(_fills(x, out.dim) for x in inputs):
             inputs[0] = self._widened(inputs[0], op)
-        return self.ops.append(op.on([*inputs, out]))
+        op = op.on([*inputs, out])
+        strangers = [x for x in inputs if _fills(x, out.dim) and not x.has_strides(out.stride)]
+        if len(inputs) > 1 and strangers and not any(all(self.judge.accepts([x]) for x in form) for form in forms(op)):
+            copies = {x: self.copy(x, fresh(x.data_type, out.dim, out.order)) for x in dict.fromkeys(strangers)}
+            op = op.on([*(copies.get(x, x) for x in inputs), out])
+        return self.ops.append(op)
 
     def _widened(self, x: View, op: Op) -> View:
         """An operand with the result's dims, by adding it to zeros."""
