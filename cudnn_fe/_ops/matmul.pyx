@@ -55,7 +55,7 @@ cdef class ProductNode(Node):
         compute = self.attributes.compute_data_type
         return DataType.FLOAT if compute is DataType.FAST_FLOAT_FOR_FP8 else compute
 
-    cdef object product(self, graph):
+    cdef object product(self, graph, target):
         """Add A @ B to an expansion."""
         a = self.attributes
         if not self.needs_masks():
@@ -64,15 +64,17 @@ cdef class ProductNode(Node):
         (rows, depth), columns, compute = a.A.dim[-2:], a.B.dim[-1], self.plain_compute_type()
         left, right = a.A, a.B
         if a.K_override is not None:
-            left = self.masked(graph, a.A, -1, depth, a.K_override, 0.0, True).set_data_type(a.A.data_type)
-            right = self.masked(graph, a.B, -2, depth, a.K_override, 0.0, True).set_data_type(a.B.data_type)
+            # Before a product, most engines misplace a vector that they compute. Earlier releases compile nothing else.
+            widens = target.cudnn_version >= 91900
+            left = self.masked(graph, a.A, -1, depth, a.K_override, 0.0, widens).set_data_type(a.A.data_type)
+            right = self.masked(graph, a.B, -2, depth, a.K_override, 0.0, widens).set_data_type(a.B.data_type)
         result = graph.matmul(left, right, name=self.name).set_data_type(compute)
         for axis, size, length in ((-2, rows, a.M_override), (-1, columns, a.N_override)):
             if length is not None:
                 result = self.masked(graph, result, axis, size, length, a.padding_value).set_data_type(compute)
         return result
 
-    cdef object masked(self, graph, x, int axis, size, length, double padding, bint is_factor=False):
+    cdef object masked(self, graph, x, int axis, size, length, double padding, bint widens=False):
         # Stored rather than generated: a prologue takes no GEN_INDEX, and an epilogue's rows were wrong in a batch.
         if size > limits.TABLE_LENGTH:
             self.refuse(f"an override applies to an axis of at most {limits.TABLE_LENGTH} elements, not {size}")
@@ -80,7 +82,7 @@ cdef class ProductNode(Node):
         dim[axis] = size
         index = graph.tensor(dim, data_type=DataType.INT32)
         index._contents = b"".join([position.to_bytes(4, "little") for position in range(size)])
-        if is_factor:  # before a product, cuDNN misplaces a vector that it has computed
+        if widens:
             zeros = graph.cmp_gt(x, float("inf"), compute_data_type=DataType.FLOAT).set_data_type(DataType.FLOAT)
             index = graph.add(zeros, index, compute_data_type=DataType.FLOAT).set_data_type(DataType.FLOAT)
         inside = graph.cmp_lt(index, length, compute_data_type=DataType.FLOAT).set_data_type(DataType.BOOLEAN)
@@ -98,7 +100,7 @@ cdef class MatmulNode(ProductNode):
         return self.needs_masks()
 
     cpdef int expand(self, graph, target) except -1:
-        graph.identity(self.product(graph), out_0=self.port("C"), compute_data_type=self.plain_compute_type())
+        graph.identity(self.product(graph, target), out_0=self.port("C"), compute_data_type=self.plain_compute_type())
 
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "padding_value" and field.name not in self.attributes.values else field.attribute
@@ -147,7 +149,8 @@ cdef class MatmulFp8Node(ProductNode):
         self.default_stride("Amax_C", (1,) * len(dim))
 
     cpdef int expand(self, graph, target) except -1:
-        a, z, compute = self.attributes, self.product(graph), {"compute_data_type": self.plain_compute_type()}
+        a, z = self.attributes, self.product(graph, target)
+        compute = {"compute_data_type": self.plain_compute_type()}
         if self.sums_heads:
             z = graph.reduction(z, mode=ReductionMode.ADD, **compute).set_dim(a.C.dim).set_stride(row_major(a.C.dim))
         z = graph.mul(graph.mul(z, a.Descale_A, **compute), a.Descale_B, **compute)

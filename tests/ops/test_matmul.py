@@ -95,6 +95,7 @@ def test_overrides(device, axes):
     verify(g, [g.matmul(*operands(g), padding=2.5, **lengths)], dict.fromkeys(lengths.values(), (4, 28)))
 
 
+@pytest.mark.releases(before=92900)  # which compiles it only for other layouts
 @pytest.mark.parametrize("batch", [1, 3])
 def test_every_engine_honours_a_k_override(device, batch):
     g = fe.Graph(io_data_type=HALF, device=device)

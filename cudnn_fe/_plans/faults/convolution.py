@@ -7,7 +7,7 @@ from math import gcd, prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._graph.layout import channels_last, is_ordered, row_major, strides_agree
-from cudnn_fe._plans.faults.fusion import NEWER_ENGINES, is_in_memory, unless_packed
+from cudnn_fe._plans.faults.fusion import HOPPER_ENGINE, NEWER_ENGINES, is_in_memory, unless_packed
 from cudnn_fe._plans.faults.pointwise import late_loads
 
 TYPE_CHECKING = False
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from cudnn_fe._plans.faults.fusion import Fusion
 
 _PORTS = {"CONV_FPROP": ("X", "W", "Y"), "CONV_DGRAD": ("DY", "W", "DX"), "CONV_WGRAD": ("DY", "X", "DW")}
-_OLDER_ALIGNED, _HOPPER, _OLDER_UNALIGNED = 2, 4, 8  # engines
+_OLDER_ALIGNED, _OLDER_UNALIGNED = 2, 8  # engines
 
 
 def refuse(fusion: Fusion) -> None:
@@ -58,7 +58,7 @@ def _before_the_product(fusion: Fusion, engine: int) -> Iterator[str]:
             yield f"it would take {x!r} for channels-last; lay it out so"
         elif not (_is_packed(x) or _has_aligned_rows(x)):
             yield f"it would misread {x!r}; pack it, or lay it out channels-last with strides of whole 16 bytes"
-    for x in filter(_is_plain, factors[:1] + operands) if fusion.is_fused and engine == _HOPPER else ():
+    for x in filter(_is_plain, factors[:1] + operands) if fusion.is_fused and engine == HOPPER_ENGINE else ():
         if x.stride[0] * BITS[x.get_data_type()] % 128 and x.stride[0] != prod(x.dim[1:]):
             yield f"it faults on the stride of the batch of {x!r}, even if that is a single image"
     if fusion.tag != "CONV_FPROP":

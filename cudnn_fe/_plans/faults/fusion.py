@@ -14,7 +14,11 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.tensor import Tensor_attributes
 
 CONVOLUTIONS = ("CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD")
-NEWER_ENGINES = (4, 7)  # with a product; the other compiled ones share the code of pointwise fusions' engine 1
+HOPPER_ENGINE = 4
+NEWER_ENGINES = (
+    HOPPER_ENGINE,
+    7,
+)  # with a product; the other compiled ones share the code of pointwise fusions' engine 1
 _LONGEST_STEP = 128  # along the axis that a product sums
 _SINGULAR = ("DIV", "LOG", "MOD", "POW", "RECIPROCAL", "RSQRT")  # at 0
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from cudnn_fe._backend.enums import BehaviorNote, DataType
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._plans.faults.fusion import NEWER_ENGINES, is_in_memory, unless_packed
+from cudnn_fe._plans.faults.fusion import HOPPER_ENGINE, NEWER_ENGINES, is_in_memory, unless_packed
 from cudnn_fe._plans.faults.pointwise import late_loads
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from cudnn_fe._graph.node import Node
     from cudnn_fe._plans.engines import EngineConfig
     from cudnn_fe._plans.faults.fusion import Fusion
 
@@ -18,12 +19,10 @@ if TYPE_CHECKING:
 def refuse(fusion: Fusion) -> None:
     fusion.refuse_widening("C")
     fusion.refuse_unwritten_copies()
-    for port, summed in (("A", -1), ("B", -2)):
-        fusion.refuse_singular_prologue(port, summed)
-        factor = fusion.core.port(port)
-        for node in fusion.leading_to(factor):
-            if node.port("OUT_0").dim[-2:] not in ((1, 1), factor.dim[-2:]):
-                node.refuse("before a matmul, cuDNN would misplace the vector that it computes")
+    fusion.refuse_singular_prologue("A", -1)
+    fusion.refuse_singular_prologue("B", -2)
+    for node in (node for node in _computing_vectors(fusion) if not node.context.is_expansion):
+        node.refuse("before a matmul, cuDNN would misplace the vector that it computes")
     _refuse_strided(fusion)
     if max(fusion.core.port("C").dim[:-2], default=1) == 1:
         return
@@ -41,12 +40,22 @@ def misreads(fusion: Fusion, config: EngineConfig) -> Iterator[str]:
         for x in (c, *(use.x for use in fusion.uses)):
             if not x.is_virtual and x.data_type is not DataType.FLOAT:
                 yield f"it would take {x!r} for FLOAT"
+    if config.engine != HOPPER_ENGINE and any(_computing_vectors(fusion)):
+        yield "it would misplace the masks of a K override"
     for use in fusion.uses:
         is_broadcast = use.x.dim[-2:] != use.full[-2:]
         if use.port == "Y" or (is_broadcast and config.engine not in NEWER_ENGINES):
             yield from unless_packed(use.x, row_major)
         if config.engine not in NEWER_ENGINES:
             yield from late_loads(use, -1)
+
+
+def _computing_vectors(fusion: Fusion) -> Iterator[Node]:
+    """Operations of the prologue whose result is a row or a column."""
+    for factor in fusion.core.port("A"), fusion.core.port("B"):
+        for node in fusion.leading_to(factor):
+            if node.port("OUT_0").dim[-2:] not in ((1, 1), factor.dim[-2:]):
+                yield node
 
 
 def _refuse_strided(fusion: Fusion) -> None:
