@@ -28,7 +28,7 @@ class Faults:
         tags = {node.operation.tag for node in nodes}
         for node in nodes:
             _refuse_crashes(node, tags)
-            norm.refuse_around(node, nodes)
+        norm.refuse_around_norms(nodes)
         cores = [node for node in nodes if node.operation.tag in _FAMILIES]
         self._family: ModuleType | None = None
         if len(cores) == 1:  # two products are attention, which has kernels of its own

@@ -35,7 +35,7 @@ class Fusion:
         self.nodes, self.core, self.tag, self.is_fused = nodes, core, core.operation.tag, len(nodes) > 1
         self.pointwise = [node for node in nodes if node.operation.tag == "POINTWISE"]
         self.reductions = [node for node in nodes if node.operation.tag == "REDUCTION"]
-        self.prologue = self.leading_to(*inputs_of(core))
+        self.prologue = dict.fromkeys(self.leading_to(*inputs_of(core)))  # ordered, and quick to search
         self.uses = list(self._uses())
 
     def leading_to(self, *tensors: Tensor_attributes) -> list[Node]:
@@ -53,9 +53,9 @@ class Fusion:
         for node in self.leading_to(factor) if factor.dim[axis] % _LONGEST_STEP else ():
             mode = node.attributes.mode.name
             x = node.port("IN_1" if mode in ("DIV", "MOD") else "IN_0")
-            is_singular = mode in _SINGULAR or (mode == "SQRT" and x.is_virtual)
-            is_safe = _has_a_positive_constant(node) if mode == "POW" else self._stays_positive(x)
-            if is_singular and not is_safe and x.dim[axis] == factor.dim[axis]:
+            if x.dim[axis] != factor.dim[axis] or not (mode in _SINGULAR or (mode == "SQRT" and x.is_virtual)):
+                continue
+            if not (_has_a_positive_constant(node) if mode == "POW" else self._stays_positive(x)):
                 node.refuse(f"cuDNN would apply it to the zeros that pad {x!r}, and spread the NaNs")
 
     def refuse_widening(self, port: str) -> None:

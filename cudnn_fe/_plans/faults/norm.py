@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.node import Node
 
 
-def refuse_around(norm: Node, nodes: list[Node]) -> None:
-    if check := _CHECKS.get(norm.operation.tag):
-        check(Fusion(nodes, norm))
+def refuse_around_norms(nodes: list[Node]) -> None:
+    """A whole model comes here before it is split, so one norm stands for all of its kind and dims."""
+    norms = {(node.operation.tag, node.port("X").dim): node for node in nodes[::-1] if node.operation.tag in _CHECKS}
+    for norm in reversed(norms.values()):
+        _CHECKS[norm.operation.tag](Fusion(nodes, norm))
 
 
 def _of_rows(fusion: Fusion) -> None:
