@@ -234,6 +234,17 @@ def test_after_a_product_only_the_older_engines_are_skipped(define, reason):
 
 
 @pytest.mark.cudnn
+def test_a_second_core_lifts_no_check():
+    note = fe.BehaviorNote.RUNTIME_COMPILATION
+    assert objection(lambda g: pooled(g, convolution(g)), 1, note) is None
+    assert "for channels-last" in objection(lambda g: pooled(g, convolution(g, [72, 9, 3, 1])), 1, note)
+    with pytest.raises(fe.NotSupportedError, match="GEN_INDEX is wrong"):
+        objection(lambda g: indexed(g, g.add(product(g), product(g)), 0), 7, note)
+    with pytest.raises(fe.NotSupportedError, match="unwritten"):
+        objection(lambda g: copied_and_read(g, g.add(product(g), product(g))), 7, note)
+
+
+@pytest.mark.cudnn
 @pytest.mark.parametrize("option", ["relu_upper_clip", "relu_lower_clip", "relu_lower_clip_slope"])
 def test_the_cublaslt_engine_gets_only_a_plain_relu(option):
     """It is offered only on a GPU."""

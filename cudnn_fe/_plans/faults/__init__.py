@@ -6,6 +6,8 @@ What concerns one operation alone is with that operation. tests/partition/random
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from cudnn_fe._plans.faults import convolution, matmul, norm, pointwise, pooling
 from cudnn_fe._plans.faults.fusion import CONVOLUTIONS, Fusion
 
@@ -29,19 +31,29 @@ class Faults:
         for node in nodes:
             _refuse_crashes(node, tags)
         norm.refuse_around_norms(nodes)
-        cores = [node for node in nodes if node.operation.tag in _FAMILIES]
-        self._family: ModuleType | None = None
-        if len(cores) == 1:  # two products are attention, which has kernels of its own
-            self._family, self._fusion = _FAMILIES[cores[0].operation.tag], Fusion(nodes, cores[0])
+        self._nodes, self._cores = nodes, [node for node in nodes if node.operation.tag in _FAMILIES]
+        matmuls = [node for node in self._cores if node.operation.tag == "MATMUL"]
+        if len(matmuls) > 1 and all(len(node.port("C").dim) == 4 for node in matmuls):
+            self._cores = []  # attention has kernels of its own
         elif tags <= {"POINTWISE", "REDUCTION"}:
-            self._family, self._fusion = pointwise, Fusion(nodes, nodes[0])
-        if self._family:
-            self._family.refuse(self._fusion)
+            self._cores = nodes[:1]
+        if len(self._cores) == 1:
+            ((family, fusion),) = self._fusions
+            family.refuse(fusion)
+        elif self._cores and tags & {"MATMUL", *CONVOLUTIONS}:  # the other refusals were seen only with one core
+            fusion = Fusion(nodes, self._cores[0])
+            fusion.refuse_unwritten_copies()
+            matmul.refuse_indices(fusion)
 
     def misreads(self, config: EngineConfig) -> Iterator[str]:
         """Each reason why the engine would get the fusion wrong."""
-        if self._family:
-            yield from self._family.misreads(self._fusion, config)
+        for family, fusion in self._fusions:
+            yield from family.misreads(fusion, config)
+
+    @cached_property
+    def _fusions(self) -> list[tuple[ModuleType, Fusion]]:
+        """The graph as seen from each core. A whole model has many, but no engine to ask about."""
+        return [(_FAMILIES.get(core.operation.tag, pointwise), Fusion(self._nodes, core)) for core in self._cores]
 
 
 def _refuse_crashes(node: Node, tags: set[str]) -> None:

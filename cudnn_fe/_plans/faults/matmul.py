@@ -24,12 +24,14 @@ def refuse(fusion: Fusion) -> None:
     for node in (node for node in _computing_vectors(fusion) if not node.context.is_expansion):
         node.refuse("before a matmul, cuDNN would misplace the vector that it computes")
     _refuse_strided(fusion)
-    if max(fusion.core.port("C").dim[:-2], default=1) == 1:
-        return
-    for node in fusion.reductions:
+    for node in fusion.reductions if _is_batched(fusion.core) else ():
         if node.port("X").dim == node.port("Y").dim:
             node.refuse("it reduces no axis, and after a batched matmul cuDNN would reduce the batch")
-    for node in fusion.pointwise:
+    refuse_indices(fusion)
+
+
+def refuse_indices(fusion: Fusion) -> None:
+    for node in fusion.pointwise if any(map(_is_batched, fusion.nodes)) else ():
         if not node.context.is_expansion and node.attributes.axis not in (None, len(node.port("IN_0").dim) - 1):
             node.refuse("fused with a batched matmul, GEN_INDEX is wrong but for the last axis; use a constant")
 
@@ -41,13 +43,17 @@ def misreads(fusion: Fusion, config: EngineConfig) -> Iterator[str]:
             if not x.is_virtual and x.data_type is not DataType.FLOAT:
                 yield f"it would take {x!r} for FLOAT"
     if config.engine != HOPPER_ENGINE and any(_computing_vectors(fusion)):
-        yield "it would misplace the masks of a K override"
+        yield "it would misplace a vector that the prologue computes, such as the mask of a K override"
     for use in fusion.uses:
         is_broadcast = use.x.dim[-2:] != use.full[-2:]
         if use.port == "Y" or (is_broadcast and config.engine not in NEWER_ENGINES):
             yield from unless_packed(use.x, row_major)
         if config.engine not in NEWER_ENGINES:
             yield from late_loads(use, -1)
+
+
+def _is_batched(node: Node) -> bool:
+    return node.operation.tag == "MATMUL" and max(node.port("C").dim[:-2], default=1) > 1
 
 
 def _computing_vectors(fusion: Fusion) -> Iterator[Node]:
