@@ -61,13 +61,9 @@ class Lowered:
         return next(filter(None, [*reasons, *self._faults.misreads(config)]), None)
 
     @property
-    def _is_attention(self) -> bool:
-        return any("SDPA" in node.operation.tag for node in self.job.graph._nodes)
-
-    @property
     def _is_dynamic(self) -> bool:
         """Attention either has no engine for dynamic shapes or ignores them, so each of its shapes is built apart."""
-        return self.job.dynamic_shapes and not self._is_attention
+        return self.job.dynamic_shapes and not any("SDPA" in node.operation.tag for node in self.job.graph._nodes)
 
     def build(self, config: EngineConfig, kernels: KernelCache | None = None) -> Build:
         if self._is_dynamic and BehaviorNote.RUNTIME_COMPILATION in config.notes:

@@ -14,7 +14,7 @@ from cudnn_fe._backend.library cimport check_cuda, cuda
 ctypedef int (*Query)(void*, void**, void*, size_t*) noexcept nogil
 
 cdef enum:
-    MOST_BYTES = 1 << 18  # beyond it, a thread for each byte is slower than the memset
+    MOST_BYTES = 1 << 18  # a thread for each byte does not suit a large fill
     BLOCK = 256
 
 # Its parameter is the node's MemsetParams.

@@ -171,6 +171,11 @@ def random_case(seed, sm=90, longest=300):
     )
 
 
+def along(c, axes):
+    """The scores' dims, with 1 on each axis that is not named."""
+    return tuple(n if x in axes else 1 for x, n in zip("bhqk", c.full, strict=True))
+
+
 def specs(c):
     """The inputs and the outputs, by their keywords."""
 
@@ -202,7 +207,7 @@ def specs(c):
     if c.scale in ("device", "by value"):
         inputs["attn_scale"] = plain(ONE, by_value=c.scale == "by value")
     if c.bias:
-        inputs["bias"] = plain(tuple(n if x in c.bias else 1 for x, n in zip("bhqk", c.full, strict=True)), c.data_type)
+        inputs["bias"] = plain(along(c, c.bias), c.data_type)
     if c.dbias:
         outputs["dbias"] = inputs["bias"]
     if c.padding:
@@ -221,7 +226,7 @@ def specs(c):
         inputs |= {"dropout_scale_inv": plain(ONE, by_value=True)} if c.backward else {}
     if c.modifier:
         axes = (FACTOR_AXES | {"by key": "bk"}).get(c.modifier)
-        dim = axes and tuple(n if x in axes else 1 for x, n in zip("bhqk", c.full, strict=True))
+        dim = axes and along(c, axes)
         inputs["captured"] = plain(dim or ONE, by_value=not dim)
     offsets = {spec.offsets: plain((c.b + 1, *tail), c.ragged) for spec in (inputs | outputs).values() if spec.offsets}
     return offsets | inputs, outputs

@@ -3,7 +3,7 @@
 import math
 import random
 
-from support import BFLOAT16, FLOAT, HALF, channels_last, row_major
+from support import BFLOAT16, FLOAT, HALF, channels_last, column_major, row_major
 
 import cudnn_fe as fe
 from cudnn_fe._graph.layout import packed
@@ -75,12 +75,8 @@ class Fusion:
     def matmul(self):
         rng, (m, n, k) = self.rng, (self.size() for _ in range(3))
         batch, m, k = rng.choice([1, 1, 2, 3]), rng.choice([m, m, m, 1, 5, 300]), rng.choice([k, k, n, n, 128, 2048])
-
-        def by_columns(dim):
-            return packed(dim, [1, 2, 0])
-
-        a = self.input([rng.choice([batch] * 5 + [1]), m, k], layout=rng.choice([row_major] * 4 + [by_columns]))
-        b = self.input([rng.choice([batch, 1]), k, n], layout=rng.choice([row_major, by_columns]), terms=k)
+        a = self.input([rng.choice([batch] * 5 + [1]), m, k], layout=rng.choice([row_major] * 4 + [column_major]))
+        b = self.input([rng.choice([batch, 1]), k, n], layout=rng.choice([row_major, column_major]), terms=k)
         return self.g.matmul(self.factor(a), b if rng.random() < 0.7 else self.factor(b))
 
     def geometry(self):

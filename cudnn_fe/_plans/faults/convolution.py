@@ -7,7 +7,7 @@ from math import gcd, prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._graph.layout import channels_last, is_ordered, row_major, strides_agree
-from cudnn_fe._plans.faults.fusion import HOPPER_ENGINE, NEWER_ENGINES, is_in_memory, unless_packed
+from cudnn_fe._plans.faults.fusion import HOPPER_ENGINE, NEWER_ENGINES, is_in_memory, is_plain, unless_packed
 from cudnn_fe._plans.faults.pointwise import late_loads
 
 TYPE_CHECKING = False
@@ -53,12 +53,12 @@ def _before_the_product(fusion: Fusion, engine: int) -> Iterator[str]:
         return  # their engines insist on layouts of their own
     transposes = fusion.tag != "CONV_FPROP" or not fusion.is_fused
     operands = [use.x for use in fusion.uses if use.is_before and use.x.dim == use.full]
-    for x in filter(_is_plain, factors + operands):
+    for x in filter(is_plain, factors + operands):
         if x.dim[1] > 1 and x.stride[1] > 1 and not (transposes and x in factors):
             yield f"it would take {x!r} for channels-last; lay it out so"
         elif not (_is_packed(x) or _has_aligned_rows(x)):
             yield f"it would misread {x!r}; pack it, or lay it out channels-last with strides of whole 16 bytes"
-    for x in filter(_is_plain, factors[:1] + operands) if fusion.is_fused and engine == HOPPER_ENGINE else ():
+    for x in filter(is_plain, factors[:1] + operands) if fusion.is_fused and engine == HOPPER_ENGINE else ():
         if x.stride[0] * BITS[x.get_data_type()] % 128 and x.stride[0] != prod(x.dim[1:]):
             yield f"it faults on the stride of the batch of {x!r}, even if that is a single image"
     if fusion.tag != "CONV_FPROP":
@@ -67,19 +67,19 @@ def _before_the_product(fusion: Fusion, engine: int) -> Iterator[str]:
 
 def _of_the_gradient(fusion: Fusion) -> Iterator[str]:
     tensors = [fusion.core.port(port) for port in _PORTS[fusion.tag]]
-    transposed = [x for x in tensors if _is_plain(x) and not is_ordered(x.dim, x.stride, channels_last)]
+    transposed = [x for x in tensors if is_plain(x) and not is_ordered(x.dim, x.stride, channels_last)]
     for x in transposed[:-1]:
         if x.get_volume() * BITS[x.get_data_type()] // 8 % 256:
             yield f"it would misplace what follows its copy of {x!r}; lay that out channels-last"
     dy = tensors[0]
-    if fusion.tag == "CONV_WGRAD" and _is_plain(dy) and not strides_agree(dy.dim, dy.stride, row_major(dy.dim)):
+    if fusion.tag == "CONV_WGRAD" and is_plain(dy) and not strides_agree(dy.dim, dy.stride, row_major(dy.dim)):
         yield from _unless_a_matrix(dy, is_filter=False)
 
 
 def _after_the_product(fusion: Fusion, is_older: bool) -> Iterator[str]:
     result = fusion.core.port(_PORTS[fusion.tag][2])
     operands = [use.x for use in fusion.uses if not use.is_before and use.x.dim == use.full]
-    for x in filter(_is_plain, [result, *operands]):
+    for x in filter(is_plain, [result, *operands]):
         if fusion.is_fused and not is_ordered(x.dim, x.stride, channels_last):
             yield f"it would take {x!r} for channels-last; lay it out so"
         elif fusion.is_fused and is_older:
@@ -108,10 +108,6 @@ def _of_the_mode(node: Node, fusion: Fusion, engine: int) -> Iterator[str]:
         forward_input = node.port("IN_1")
         if forward_input is core.port(_PORTS[fusion.tag][2]) or fusion.leading_to(forward_input):
             yield f"it would take {forward_input!r} for the gradient of {node!r}"
-
-
-def _is_plain(x: Tensor_attributes) -> bool:
-    return is_in_memory(x) and x.get_vector_count() == 1
 
 
 def _is_packed(x: Tensor_attributes) -> bool:

@@ -15,10 +15,8 @@ if TYPE_CHECKING:
 
 CONVOLUTIONS = ("CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD")
 HOPPER_ENGINE = 4
-NEWER_ENGINES = (
-    HOPPER_ENGINE,
-    7,
-)  # with a product; the other compiled ones share the code of pointwise fusions' engine 1
+# With a product. The other compiled ones share the code of pointwise fusions' engine 1.
+NEWER_ENGINES = (HOPPER_ENGINE, 7)
 _LONGEST_STEP = 128  # along the axis that a product sums
 _SINGULAR = ("DIV", "LOG", "MOD", "POW", "RECIPROCAL", "RSQRT")  # at 0
 
@@ -92,7 +90,7 @@ class Fusion:
             for port in ports:
                 if (x := node.port(port)) is not None:
                     walked[x] = full
-                    if is_in_memory(x) and x.get_vector_count() == 1:
+                    if is_plain(x):
                         yield Use(node, port, full, node in self.prologue)
 
 
@@ -106,6 +104,10 @@ def inputs_of(node: Node) -> list[Tensor_attributes]:
 
 def is_in_memory(x: Tensor_attributes) -> bool:
     return x._base is not None or not x.is_virtual
+
+
+def is_plain(x: Tensor_attributes) -> bool:
+    return is_in_memory(x) and x.get_vector_count() == 1
 
 
 def unless_packed(x: Tensor_attributes, layout: Callable[[Shape], Shape]) -> Iterator[str]:

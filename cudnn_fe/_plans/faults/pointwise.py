@@ -33,13 +33,15 @@ def refuse(fusion: Fusion) -> None:
 
 
 def misreads(fusion: Fusion, config: EngineConfig) -> Iterator[str]:
-    for use in fusion.uses if config.engine == _OLDER_ENGINE else ():
+    if config.engine != _OLDER_ENGINE:
+        return
+    for use in fusion.uses:
         if len(use.full) > 3:
             yield from unless_packed(use.x, channels_last)
         elif use.x.dim[-2:] != use.full[-2:]:
             yield from unless_packed(use.x, row_major)
         yield from late_loads(use, 1 if len(use.full) > 3 else -1, is_alone=True)
-    for node in fusion.pointwise if config.engine == _OLDER_ENGINE else ():
+    for node in fusion.pointwise:
         dim = node.port("OUT_0").dim
         if node.attributes.axis == 0 and len(dim) == 3 and dim[0] > 1:
             yield f"it would miscount the batch for {node!r}; use a constant"
