@@ -126,3 +126,10 @@ def test_the_decorator_splits_too():
     x, w = np.random.default_rng(0).standard_normal((2, 32, 32)).astype(np.float16)
     y = fe.jit(lambda g, x, w: g.matmul(g.relu(g.matmul(x, w)), w))(cupy.asarray(x), cupy.asarray(w))
     assert_close(y.get(), np.maximum(x.astype(float) @ w, 0) @ w, HALF, ROUNDED_TWICE)
+
+
+@pytest.mark.parametrize("rows", [(1,), (1, 1), (1, 1, 1)])
+def test_one_row_with_an_operand_of_rank_1(device, rows):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    product = g.matmul(g.tensor([*rows, 64]), g.tensor([64, 48]))
+    verify(g, [g.gelu(g.add(product, g.tensor([48]))), g.sub(g.tensor([7]), g.tensor([*rows, 7]))])

@@ -51,7 +51,7 @@ class Emitter:
         if not any(_fills(x, out.dim) for x in inputs):
             inputs[0] = self._widened(inputs[0], op)
         op = op.on([*inputs, out])
-        strangers = [x for x in inputs if _fills(x, out.dim) and not x.has_strides(out.stride)]
+        strangers = [x for x in inputs if _fills(x, out.dim) and not x.spread(out.dim).has_strides(out.stride)]
         if len(inputs) > 1 and strangers and not any(all(self.judge.accepts([x]) for x in form) for form in forms(op)):
             copies = {x: self.copy(x, fresh(x.data_type, out.dim, out.order)) for x in dict.fromkeys(strangers)}
             op = op.on([*(copies.get(x, x) for x in inputs), out])
