@@ -33,14 +33,19 @@ def attempt(name, family, seed, on_gpu):
     except RuntimeError as error:  # a descriptor that cuDNN refuses
         assert "CUDNN_STATUS_" in str(error)
         return s, None
-    return s, s.g.get_plan_name_at_index(0)
+    engine = s.g.get_plan_name_at_index(0)
+    return s, as_composite(engine) if family == "attention" and cudnn.backend_version() >= 92100 else engine
+
+
+def as_composite(name):
+    """From cuDNN 9.21 the peer gives masks and biases to the unified operation, whose engines have other numbers."""
+    engine, _, knobs = name.partition("_")
+    return {"eng8": "eng1", "eng9": "eng2"}.get(engine, engine) + "_" + knobs
 
 
 @pytest.mark.cudnn
 @pytest.mark.parametrize("family", FAMILIES)
 def test_inference_verdict_and_first_engine(family):
-    if family == "attention" and library("ours").backend_version() >= 92100:
-        pytest.skip("with this cuDNN the peer's AUTO takes UNIFIED for masks too")
     verdicts, differences = collections.Counter(), {}
     for seed in range(SEEDS):
         outcomes = []
