@@ -88,14 +88,14 @@ def test_fp8_with_its_amax(device, by_value):
     verify(g, g.matmul_fp8(*operands(g), *scales), dict.fromkeys(scales, (0.5, 2)))
 
 
-@pytest.mark.parametrize("axes", ["m", "n", "k", pytest.param("mnk", marks=pytest.mark.releases(before=92900))])
+@pytest.mark.parametrize("axes", ["m", "n", "k", "mnk"])
 def test_overrides(device, axes):
     g = fe.Graph(io_data_type=HALF, device=device)
     lengths = {f"{axis}_override": g.tensor([3, 1, 1], data_type=INT32) for axis in axes}
     verify(g, [g.matmul(*operands(g), padding=2.5, **lengths)], dict.fromkeys(lengths.values(), (4, 28)))
 
 
-@pytest.mark.releases(before=92900)  # which compiles it only for other layouts
+@pytest.mark.releases(before=92900)  # which has no right engine for it in one fusion
 @pytest.mark.parametrize("batch", [1, 3])
 def test_every_engine_honours_a_k_override(device, batch):
     g = fe.Graph(io_data_type=HALF, device=device)

@@ -251,3 +251,23 @@ def test_the_cublaslt_engine_gets_only_a_plain_relu(option):
     note = fe.BehaviorNote.CUBLASLT_DEPENDENCY
     assert objection(lambda g: g.relu(product(g), **{option: 0.5}), 0, note) == f"it ignores {option}"
     assert objection(lambda g: g.relu(g.add(product(g), g.tensor([1, 1, 8]))), 0, note) is None
+
+
+def joined(g, column):
+    whole = g.slice(g.concatenate([column, g.tensor([3, 3])], axis=1), slices=[(0, 3), (0, 4)])
+    return g.mul(g.abs(whole), 0.5)
+
+
+MISREAD_BY_TENSOR_IR = {
+    "a leaky ReLU": lambda g: g.relu(nhwc(g, [2, 16, 4, 8]), relu_lower_clip_slope=0.1),
+    "a ReLU with a ceiling": lambda g: g.relu(nhwc(g, [2, 16, 4, 8]), relu_upper_clip=0.5),
+    "a ReLU with a floor": lambda g: g.relu(nhwc(g, [2, 16, 4, 8]), relu_lower_clip=-0.5),
+    "a reduction, joined": lambda g: joined(g, total(g, g.tensor([3, 5]), [3, 1], [1, 1])),
+    "an addition, joined": lambda g: joined(g, g.add(g.tensor([3, 1]), g.tensor([3, 1]))),
+}
+
+
+@pytest.mark.parametrize("name", MISREAD_BY_TENSOR_IR)
+def test_what_the_tensor_ir_engine_gets_wrong_goes_to_another(device, name):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    assert 3 not in verify_every_engine(g, [MISREAD_BY_TENSOR_IR[name](g)])

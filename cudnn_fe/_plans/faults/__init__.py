@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from cudnn_fe._plans.faults import convolution, matmul, norm, pointwise, pooling
+from cudnn_fe._plans.faults import convolution, matmul, norm, pointwise, pooling, tensor_ir
 from cudnn_fe._plans.faults.fusion import CONVOLUTIONS, Fusion
 
 TYPE_CHECKING = False
@@ -47,6 +47,7 @@ class Faults:
 
     def misreads(self, config: EngineConfig) -> Iterator[str]:
         """Each reason why the engine would get the fusion wrong."""
+        yield from tensor_ir.misreads(self._nodes, config)
         for family, fusion in self._fusions:
             yield from family.misreads(fusion, config)
 

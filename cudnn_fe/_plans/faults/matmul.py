@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cudnn_fe._backend.enums import BehaviorNote, DataType
+from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._graph.layout import row_major
 from cudnn_fe._plans.faults.fusion import HOPPER_ENGINE, NEWER_ENGINES, is_in_memory, unless_packed
 from cudnn_fe._plans.faults.pointwise import late_loads
@@ -24,6 +25,9 @@ def refuse(fusion: Fusion) -> None:
     for node in (node for node in _computing_vectors(fusion) if not node.context.is_expansion):
         node.refuse("before a matmul, cuDNN would misplace the vector that it computes")
     _refuse_strided(fusion)
+    for node in fusion.prologue if cudnn_version() >= 92000 else ():
+        if node.port("IN_2") is not None:
+            node.refuse("before a matmul, cuDNN 9.29 gets a selection wrong, such as the mask of a K override")
     for node in fusion.reductions if _is_batched(fusion.core) else ():
         if node.port("X").dim == node.port("Y").dim:
             node.refuse("it reduces no axis, and after a batched matmul cuDNN would reduce the batch")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Callable
 from math import prod
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._plans.partition.emitter import FLOAT, Emitter
 from cudnn_fe._plans.partition.parts import Op
-from cudnn_fe._plans.partition.views import View, fresh
+from cudnn_fe._plans.partition.views import Memory, View, fresh
 
 _LOWEST, _TINY = -3.4028234663852886e38, 1e-30
 _LOGIC = {"LOGICAL_AND": "MIN", "LOGICAL_OR": "MAX", "LOGICAL_NOT": "CMP_LE"}  # on zeros and ones
@@ -23,6 +24,11 @@ def pointwise(e: Emitter, op: Op) -> None:
 
 
 def matmul(e: Emitter, op: Op) -> None:
+    ports = dict(op.inputs)
+    if "k_override" in ports and not e.judge.accepts([op]):
+        depth = ports.pop("k_override")
+        ports |= {"a": _zeroed_beyond(e, ports["a"], -1, depth), "b": _zeroed_beyond(e, ports["b"], -2, depth)}
+        op = Op(op.tag, op.node, list(ports.items()), op.outputs, op.options)
     is_simple = len(op.inputs) == 2 and all(x.memory.is_plain for x in op.views)
     return e.matmul(op) if is_simple else e.other(op)
 
@@ -83,6 +89,15 @@ def concatenate(e: Emitter, op: Op) -> None:
             e.copy(x, y.shaped(x.dim, y.stride, start * y.stride[axis]))
         start += x.dim[axis]
     return None
+
+
+def _zeroed_beyond(e: Emitter, x: View, axis: int, length: View) -> View:
+    size, rank = x.dim[axis], len(length.dim)
+    dim, rows = tuple(map(max, length.dim, x.spread((1,) * (rank - len(x.dim)) + x.dim).dim)), range(rank)[::-1]
+    table = Memory(FLOAT, size, contents=struct.pack(f"<{size}f", *range(size)))
+    index = View(table, dim, tuple(int(other == axis % rank) for other in range(rank)))
+    inside = e.pointwise("CMP_LT", index, length, out=fresh(FLOAT, dim, rows))
+    return e.pointwise("BINARY_SELECT", x, 0.0, inside, out=fresh(x.data_type, dim, rows))
 
 
 def _is_stored_mask(x: View) -> bool:
