@@ -10,13 +10,15 @@ py = import('python').find_installation(pure: false)
 extensions = {
   '': ['capi'],
   '_backend': ['descriptor', 'device', 'enums', 'library', 'process'],
-  '_graph': ['attributes', 'builder', 'key', 'layout', 'lowering', 'node', 'registry', 'tensor'],
+  '_cudnn': ['engines', 'lowering'],
+  '_graph': [
+    'attributes', 'builder', 'definition', 'expansion', 'key', 'layout', 'node', 'registry', 'storage', 'tensor',
+  ],
   '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
-  '_plans': ['engines'],
   '_runtime': [
-    'arrays', 'captures', 'dispatch', 'fills', 'launcher', 'program', 'recording', 'replay', 'slots', 'streams',
-    'timing',
+    'arrays', 'captures', 'dispatch', 'fills', 'launcher', 'modules', 'recording', 'replay', 'slots', 'step_graph',
+    'streams', 'timing',
   ],
   'compat': ['_execution', '_handles'],
 }

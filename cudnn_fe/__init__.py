@@ -2,14 +2,16 @@
 
 __version__ = "0.1.0"
 
+__path__.append(f"{__path__[0]}/_released")  # modules that only the pickles of earlier releases name
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cudnn_fe import compat as compat
     from cudnn_fe import reference as reference
+    from cudnn_fe._api.public import *  # noqa: F403
+    from cudnn_fe._api.public import __all__ as __all__
     from cudnn_fe._ops import *  # noqa: F403
     from cudnn_fe._ops.attention import *  # noqa: F403
-    from cudnn_fe._public import *  # noqa: F403
-    from cudnn_fe._public import __all__ as __all__
 else:
 
     def __getattr__(name: str) -> object:
@@ -19,7 +21,7 @@ else:
         if name in ("compat", "reference"):
             return import_module(f"cudnn_fe.{name}")
         if name == "__all__" or not name.startswith("_"):
-            public = import_module("cudnn_fe._public")
+            public = import_module("cudnn_fe._api.public")
             globals().update({name: getattr(public, name) for name in (*public.__all__, "__all__")})
         if name not in globals():
             raise AttributeError(f"module 'cudnn_fe' has no attribute {name!r}")

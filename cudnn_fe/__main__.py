@@ -12,9 +12,11 @@ from pathlib import Path
 import cudnn_fe as fe
 from cudnn_fe._backend import discovery, library
 from cudnn_fe._backend.device import NO_GPU_ADVICE, device_count, get_device
-from cudnn_fe._plans import container
-from cudnn_fe._plans.build import BUILT_FOR, CHOICE, Choice
-from cudnn_fe._storing import graph_from_bytes
+from cudnn_fe._compile import container
+from cudnn_fe._compile.encoding import BUILT_FOR, CHOICE
+from cudnn_fe._compile.plan_file import graph_from_bytes
+from cudnn_fe._compile.store import store
+from cudnn_fe._cudnn.choice import EngineChoice
 
 
 def info(options: argparse.Namespace) -> int:
@@ -73,12 +75,12 @@ def compile_graphs(options: argparse.Namespace) -> int:
         try:
             plan = future.result()
             if options.output is not None:
-                (options.output / f"{paths[future].stem}.plan").write_bytes(plan.to_bytes())
+                plan.save(options.output / f"{paths[future].stem}.plan")
         except (fe.Error, OSError) as error:
             failures.append(f"{paths[future]}: {error}")
         _show_progress(done, len(paths), paths[future].name)
-    if options.output is None and fe.cache._unstored:
-        failures.append(f"{fe.cache._unstored} plans could not be stored in {fe.cache.folder}")
+    if options.output is None and store.unstored:
+        failures.append(f"{store.unstored} plans could not be stored in {fe.cache.folder}")
     for failure in failures:
         print(f"error: {failure}", file=sys.stderr)
     if not failures:
@@ -107,7 +109,7 @@ def inspect(options: argparse.Namespace) -> int:
     if header is not None and not options.dot:
         container.require_form(header, BUILT_FOR | {"steps": [CHOICE], "workspace_size": int})
         print(f"built for {header['gpu']} with cuDNN {library.version_text(header['cudnn'])}")
-        print(f"engines: {', '.join(Choice.from_dict(step).name for step in header['steps'])}")
+        print(f"engines: {', '.join(EngineChoice.from_dict(step).name for step in header['steps'])}")
         print(f"workspace: {header['workspace_size']} bytes")
     return 0
 
@@ -115,7 +117,7 @@ def inspect(options: argparse.Namespace) -> int:
 def cache(options: argparse.Namespace) -> int:
     """List the disk cache, or clear it."""
     fe.cache.configure(folder=options.cache)
-    folder = fe.cache._folder
+    folder = store.folder
     if options.action == "clear":
         print(f"removed {folder.clear()} files from {folder.path}")
         return int(bool(folder.entries()))

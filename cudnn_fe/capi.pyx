@@ -17,7 +17,7 @@ from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.captures cimport is_capturing, run_captured
 from cudnn_fe._runtime.launcher cimport BoundCall
-from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._runtime.step_graph cimport StepGraph
 from cudnn_fe._runtime.replay cimport DIRECT, Instance
 
 
@@ -54,20 +54,20 @@ cdef object prepare(object call):
     cdef BoundCall bound = call
     cdef _Prepared prepared = _Prepared()
     bound.refresh()
-    cdef Program program = bound.launcher.program
-    cdef bytearray room = bytearray((<char*>bound.words)[:program.width * 8])
+    cdef StepGraph step_graph = bound.launcher.step_graph
+    cdef bytearray room = bytearray((<char*>bound.words)[:step_graph.width * 8])
     cdef uint64_t* words = <uint64_t*><char*>room
-    prepared.call, prepared.instance = bound, Instance(bound.launcher.template)
-    if program.workspace_size and not bound.has_workspace:
-        prepared.workspace = Buffer(program.device, program.workspace_size)
-        words[program.width - 1] = prepared.workspace.address
-    with program.device.activated():
-        if not bound.launcher.replays or bound.launcher.template.path == DIRECT or not prepared.instance.aim(words):
+    prepared.call, prepared.instance = bound, Instance(bound.launcher.recipe)
+    if step_graph.workspace_size and not bound.has_workspace:
+        prepared.workspace = Buffer(step_graph.device, step_graph.workspace_size)
+        words[step_graph.width - 1] = prepared.workspace.address
+    with step_graph.device.activated():
+        if not bound.launcher.replays or bound.launcher.recipe.path == DIRECT or not prepared.instance.aim(words):
             raise NotSupportedError(f"this plan calls cuDNN, and so needs the GIL: {bound.launcher.path_reason}")
     prepared.lock = PyThread_allocate_lock()
     if prepared.lock == NULL:
         raise MemoryError
-    prepared.context, prepared.stream = program.device.context, bound.stream
+    prepared.context, prepared.stream = step_graph.device.context, bound.stream
     prepared.executable = prepared.instance.executable
     return prepared
 
@@ -96,4 +96,4 @@ cdef int refuse(object prepared) except -1 with gil:
 cdef int launch_captured(_Prepared prepared) except -1 with gil:
     cdef Instance instance = prepared.instance
     cdef bint needs_workspace = prepared.workspace is not None
-    return run_captured(instance.template.program, instance.words, prepared.stream, needs_workspace, prepared)
+    return run_captured(instance.recipe.step_graph, instance.words, prepared.stream, needs_workspace, prepared)

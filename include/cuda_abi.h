@@ -27,6 +27,18 @@ typedef struct { /* CUlaunchAttributeValue */
     uint64_t pad[8];
 } LaunchAttribute;
 
+typedef struct { /* CUlaunchAttribute */
+    int id;
+    LaunchAttribute value;
+} LaunchSetting;
+
+typedef struct { /* CUlaunchConfig */
+    unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes;
+    void *hStream;
+    LaunchSetting *attrs;
+    unsigned numAttrs;
+} LaunchConfig;
+
 enum {
     SUCCESS = 0,
     ERROR_INVALID_VALUE = 1,
@@ -47,6 +59,8 @@ enum {
     LAUNCH_PARAM_BUFFER_POINTER_AS_INT = 1,
     LAUNCH_PARAM_BUFFER_SIZE_AS_INT = 2,
     LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW = 1,
+    LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION = 4,
+    LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
     LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN = 10,
     POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
     DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
@@ -94,6 +108,8 @@ enum {
     F(int, cuThreadExchangeStreamCaptureMode, (int *)) \
     F(int, cuModuleLoadData, (void **, const void *)) \
     F(int, cuModuleGetFunction, (void **, void *, const char *)) \
+    F(int, cuModuleUnload, (void *)) \
+    F(int, cuLaunchKernelEx, (const LaunchConfig *, void *, void **, void **)) \
     F(int, cuFuncGetParamInfo, (void *, size_t, size_t *, size_t *)) \
     F(int, cuGraphGetNodes, (void *, void **, size_t *)) \
     F(int, cuGraphGetEdges_v2, (void *, void **, void **, void *, size_t *)) \

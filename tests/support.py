@@ -14,9 +14,10 @@ import pytest
 
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
+from cudnn_fe._compile.options import DEFAULT_HEURISTICS
+from cudnn_fe._cudnn.candidates import EngineCandidates
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import channels_last, row_major, span
-from cudnn_fe._plans.job import DEFAULT_HEURISTICS
-from cudnn_fe._plans.planner import Planner
 from cudnn_fe.reference._evaluate import shape_of
 from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
@@ -174,7 +175,7 @@ def verify(g, outputs, given=(), tolerance=None, **options):
     """
     plan = g.compile(outputs=outputs, **options)
     if plan.path is None:
-        assert fe.Plan.from_bytes(plan.to_bytes(), device=plan._job.where).name == plan.name
+        assert fe.Plan.from_bytes(plan.to_bytes(), device=plan._contents.placed.where).name == plan.name
         expected = fe.reference.evaluate(g, random_inputs(plan.inputs, given))
         assert all(np.isfinite(expected[tensor].astype(np.float64)).any() for tensor in outputs)
         return plan
@@ -191,9 +192,9 @@ def verify(g, outputs, given=(), tolerance=None, **options):
 def verify_every_engine(g, outputs, given=(), tolerance=None):
     """`verify`, and on a GPU again with each other engine that may run the graph whole. Returns those that may."""
     first = verify(g, outputs, given, tolerance)
-    if "parts" in first._build.details:
+    if "parts" in first._contents.compiled.details:
         return set()
-    planner = Planner(first._job)
+    planner = EngineCandidates(first._contents.placed)
     planner.add_heuristics(DEFAULT_HEURISTICS)
     knobs = {config.engine: config.knobs for config in reversed(list(planner.passing()))}
     for engine in knobs.keys() - {first.engine} if first.path else ():
@@ -211,7 +212,7 @@ def exact_graph():
 
 def assert_reference(g, inputs, expected, tolerance=1e-6):
     """Hold the reference to PyTorch's results, given an array for each declared tensor in turn."""
-    results = fe.reference.evaluate(g, dict(zip(g._declared, inputs, strict=True)))
+    results = fe.reference.evaluate(g, dict(zip(definition_of(g).declared, inputs, strict=True)))
     for tensor, value in expected.items():
         assert_close(results[tensor], value.detach().double().reshape(tensor.dim), FLOAT, tolerance, repr(tensor))
 

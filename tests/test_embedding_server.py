@@ -18,9 +18,9 @@ from bert import torch_encoder
 from conftest import unavailable
 from support import has_gpu, profile
 
-from cudnn_fe._plans.job import Request
-from cudnn_fe._plans.partition.compose import partition
-from cudnn_fe._plans.partition.parts import Judge
+from cudnn_fe._compile.linking import cudnn_support, partition
+from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.placing import place
 
 SOURCE = os.environ.get("CUDNN_FE_TEST_MINILM") or minilm.MODEL
 SENTENCES = [
@@ -77,7 +77,7 @@ def test_the_vectors_are_those_of_sentence_transformers(embedder):
 
 @pytest.mark.cudnn
 def test_a_layer_is_seven_parts_without_a_copy(embedder):
-    parts = partition(Judge(embedder.encoder.graph(8, 32)._job(), Request()))
+    parts = partition(cudnn_support(place(embedder.encoder.graph(8, 32)), CompileOptions()))
     layer = ["matmul", "sdpa", "matmul", "layernorm", "matmul", "matmul", "layernorm"]
     assert [part.ops[0].label for part in parts] == ["layernorm", *layer * 6]
 

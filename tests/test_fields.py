@@ -8,6 +8,7 @@ from support import FLOAT, HALF
 
 import cudnn_fe as fe
 from cudnn_fe._graph.attributes import Operation, Port
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe._ops.attention.modifier import Trace
@@ -42,7 +43,7 @@ def one_node(operation, changed=None):
     g, attributes = fe.Graph(io_data_type=HALF), twin()
     for field in operation.fields:
         setattr(attributes, field.name, value_of(g, field, field is changed))
-    g._add(attributes)
+    definition_of(g).add(attributes)
     return g, attributes
 
 

@@ -4,7 +4,8 @@ import pytest
 from support import FLOAT, HALF, has_gpu, nhwc, profile
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Lowering, Target, primitives
+from cudnn_fe._cudnn.lowering import Lowering
+from cudnn_fe._graph.expansion import Target, primitives
 
 pytestmark = pytest.mark.cudnn
 A, FALLBACK, TENSOR_CORE = fe.HeurMode.A, fe.HeurMode.FALLBACK, fe.NumericalNote.TENSOR_CORE
@@ -59,7 +60,7 @@ def test_stages_out_of_order(done, step, needed):
 def test_heuristics_are_asked_for_no_more_than_is_needed():
     g = listed()
     g.build_plans()
-    assert len(g._planner._configs) == 1 < g.get_execution_plan_count()
+    assert len(g._stages.candidates._configs) == 1 < g.get_execution_plan_count()
 
 
 @pytest.mark.parametrize("mode", fe.HeurMode)
@@ -91,7 +92,7 @@ def test_the_shared_memory_filter():
     g = fe.Graph(io_data_type=HALF, device=profile())
     g.relu(g.matmul(g.tensor([1, 512, 512]), g.tensor([1, 512, 512]))).set_output(True)
     g.build()
-    used = g._planner.config(0).shared_memory()
+    used = g._stages.candidates.config(0).shared_memory()
     assert g.compile(max_shared_memory=used).name == g.get_plan_name() != g.compile(max_shared_memory=used - 1).name
     g.deselect_shared_mem_greater_than(used - 1).build_plans()
     assert g.get_plan_name() == g.compile(max_shared_memory=used - 1).name

@@ -15,7 +15,7 @@ BELOW = {
     "_graph": {"_backend"},
     "_ops": {"_backend", "_graph"},
     "_runtime": {"_backend"},
-    "_plans": {"_backend", "_graph", "_runtime"},
+    "_cudnn": {"_backend", "_graph", "_runtime"},
     "reference": {"_backend", "_graph", "_ops"},
 }
 

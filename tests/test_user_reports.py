@@ -13,7 +13,7 @@ from support import channels_last, profile, python, resident_bytes, row_major
 
 import cudnn_fe as fe
 from cudnn_fe import compat
-from cudnn_fe._plans import build
+from cudnn_fe._compile import encoding
 
 pytestmark = pytest.mark.cudnn
 gpu = pytest.mark.gpu
@@ -226,7 +226,7 @@ def test_offsets_past_32_bits(api, kind):
 
 def test_a_first_engine_that_fails_to_build(api, monkeypatch):
     convolution(api, profile())
-    first, program, failures = api.plan.name, build.Program, [fe.BackendError("the compiler failed")]
+    first, program, failures = api.plan.name, encoding.StepGraph, [fe.BackendError("the compiler failed")]
 
     def failing_once(*arguments):
         if failures:
@@ -234,7 +234,7 @@ def test_a_first_engine_that_fails_to_build(api, monkeypatch):
         return program(*arguments)
 
     fe.cache.clear()
-    monkeypatch.setattr(build, "Program", failing_once)
+    monkeypatch.setattr(encoding, "StepGraph", failing_once)
     convolution(api, profile())
     assert not failures and api.plan.name != first
 

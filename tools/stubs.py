@@ -14,10 +14,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from cudnn_fe import _public
+from cudnn_fe._api import public
 from cudnn_fe._backend import enums
 from cudnn_fe._graph import registry
-from cudnn_fe._graph.attributes import Attributes, Field, Input, Option, Output
+from cudnn_fe._graph.attributes import Attributes, Field, Input, Option, Output, operation_of
 
 ROOT = Path(__file__).parent.parent
 HEADER = """# Written by tools/stubs.py.
@@ -71,7 +71,7 @@ def annotation(field: Field, given: bool) -> str:
 
 
 def class_stub(cls: type[Attributes]) -> str:
-    fields = {field.keyword: field for field in cls._operation.fields} if "_operation" in vars(cls) else {}
+    fields = {field.keyword: field for field in operation_of(cls).fields} if "_operation" in vars(cls) else {}
     lines = [f"class {cls.__name__}({', '.join(base.__name__ for base in cls.__bases__)}):"]
     for name, member in vars(cls).items():
         if name.startswith("_"):
@@ -120,7 +120,7 @@ def bodies() -> dict[str, str]:
 
 def finished(module: str, body: str) -> str:
     """With the imports that it needs, as ruff would have it."""
-    known = {name: getattr(_public, name) for name in _public.__all__ if name not in HEADER.split()}
+    known = {name: getattr(public, name) for name in public.__all__ if name not in HEADER.split()}
     known |= {base.__name__: base for op in registry.OPERATIONS.values() for base in op.attributes_type.__mro__[:-3]}
     used = [known[name] for name in sorted(set(re.findall(r"\w+", body)) & known.keys())]
     text = HEADER + "".join(f"from {x.__module__} import {x.__name__}\n" for x in used if x.__module__ != module) + body

@@ -21,7 +21,18 @@ cdef extern from "cuda_abi.h" nogil:
     ctypedef struct LaunchAttribute:
         uint64_t pad[8]
 
+    ctypedef struct LaunchSetting:
+        int id
+        LaunchAttribute value
+
+    ctypedef struct LaunchConfig:
+        unsigned gridDimX, gridDimY, gridDimZ, blockDimX, blockDimY, blockDimZ, sharedMemBytes
+        void* hStream
+        LaunchSetting* attrs
+        unsigned numAttrs
+
     enum:
+        LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         SUCCESS, ERROR_INVALID_VALUE, ERROR_OUT_OF_MEMORY, STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING
         STREAM_CAPTURE_MODE_RELAXED, STREAM_CAPTURE_STATUS_NONE, GRAPH_NODE_TYPE_KERNEL, GRAPH_NODE_TYPE_MEMSET
         GRAPH_NODE_TYPE_EMPTY, GRAPH_USER_OBJECT_MOVE, USER_OBJECT_NO_DESTRUCTOR_SYNC, LAUNCH_PARAM_END_AS_INT
@@ -71,6 +82,8 @@ cdef extern from "cuda_abi.h" nogil:
         int cuThreadExchangeStreamCaptureMode(int*) nogil
         int cuModuleLoadData(void**, const void*) nogil
         int cuModuleGetFunction(void**, void*, const char*) nogil
+        int cuModuleUnload(void*) nogil
+        int cuLaunchKernelEx(const LaunchConfig*, void*, void**, void**) nogil
         int cuFuncGetParamInfo(void*, size_t, size_t*, size_t*) nogil
         int cuGraphGetNodes(void*, void**, size_t*) nogil
         int cuGraphGetEdges_v2(void*, void**, void**, void*, size_t*) nogil

@@ -32,6 +32,8 @@ cdef class Buffer:
     cdef readonly uint64_t address
     cdef readonly size_t size
 
+    cdef int write(self, const char* source, size_t size) except -1
+
 
 cdef Descriptor describe_profile(bytes text)
 

@@ -7,6 +7,7 @@ from cudnn_fe._backend.errors import BackendError
 from cudnn_fe._backend.library import abandon
 
 cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport cudnn as c
@@ -126,8 +127,8 @@ cdef class Device:
 
     cdef bytes download(self, uint64_t address, size_t size):
         """A copy of device memory, once all work that may be writing it has finished."""
-        cdef bytearray copy = bytearray(size)
-        cdef char* target = copy
+        cdef bytes copy = PyBytes_FromStringAndSize(NULL, size)
+        cdef char* target = PyBytes_AS_STRING(copy)
         cdef void* stream = self.worker().stream
         with self.activated(), nogil:
             check_cuda(
@@ -136,7 +137,7 @@ cdef class Device:
                 or cuda.cuStreamSynchronize(stream),
                 "a download",
             )
-        return bytes(copy)
+        return copy
 
     cdef Worker worker(self):
         cdef Lease lease = getattr(self.leases, "lease", None)
@@ -197,8 +198,6 @@ cdef class Buffer:
 
     def __cinit__(self, Device device not None, size_t size, bytes contents=None):
         global allocated
-        cdef void* stream
-        cdef const char* source
         self.device, self.size = device, size
         with device.activated():
             with nogil:
@@ -208,11 +207,15 @@ cdef class Buffer:
                 status = cuda.cuMemAlloc_v2(&self.address, max(size, 1))
             check_cuda(status, "allocating device memory")
             allocated += size
-            if contents is not None and size:
-                source, size, stream = contents, min(size, <size_t>len(contents)), device.worker().stream
-                with nogil:
-                    check_cuda(cuda.cuMemcpyHtoDAsync_v2(self.address, source, size, stream), "an upload")
-                    check_cuda(cuda.cuStreamSynchronize(stream), "an upload")
+        if contents is not None:
+            self.write(contents, min(size, <size_t>len(contents)))
+
+    cdef int write(self, const char* source, size_t size) except -1:
+        cdef void* stream = self.device.worker().stream
+        with self.device.activated(), nogil:
+            status = cuda.cuMemcpyHtoDAsync_v2(self.address, source, size, stream) or cuda.cuStreamSynchronize(stream)
+            check_cuda(status, "an upload")
+        return 0
 
     def read(self) -> bytes:
         return self.device.download(self.address, self.size)

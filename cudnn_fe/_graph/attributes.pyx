@@ -221,7 +221,7 @@ cdef class AttributesBase:
         return equal(self, other, True) if isinstance(other, AttributesBase) else NotImplemented
 
     def __repr__(self) -> str:
-        fields = [f"{field.keyword}={value!r}" for field, value in self._given()]
+        fields = [f"{field.keyword}={value!r}" for field, value in given_fields(self)]
         return f"{type(self).__name__}({', '.join(fields)})"
 
     def __copy__(self):
@@ -234,11 +234,6 @@ cdef class AttributesBase:
     def logicallyEquals(self, other) -> bool:
         """The C++ spelling of `logically_equals`."""
         return self.logically_equals(other)
-
-    def _given(self) -> list:
-        """(field, value) for each field that is set."""
-        fields = self.operation.fields if self.operation is not None else ()
-        return [(field, self.values[field.name]) for field in fields if field.name in self.values]
 
     cdef AttributesBase copy(self):
         cdef AttributesBase twin = AttributesBase.__new__(type(self))
@@ -277,6 +272,17 @@ class Attributes(AttributesBase):
 
     name = Option(str, default="")
     compute_data_type = Option(DataType)
+
+
+def given_fields(AttributesBase attributes not None) -> list:
+    """(field, value) for each field that is set."""
+    fields = attributes.operation.fields if attributes.operation is not None else ()
+    return [(field, attributes.values[field.name]) for field in fields if field.name in attributes.values]
+
+
+def operation_of(attributes_type) -> Operation:
+    """The table of a registered class of attributes."""
+    return attributes_type._operation
 
 
 cdef bint equal(AttributesBase left, AttributesBase right, bint strict) except -1:

@@ -11,10 +11,13 @@ Each field turns its own value into data and back, by `Field.to_json(value, writ
 from __future__ import annotations
 
 from cudnn_fe._backend import limits
+from cudnn_fe._backend.arguments import graph_name, multiprocessor_count
 from cudnn_fe._backend.enums import DataType, TensorReordering
 from cudnn_fe._backend.errors import FileFormatError, InvalidGraphError
+from cudnn_fe._graph.attributes import given_fields
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.registry import OPERATIONS
-from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._graph.tensor import Tensor_attributes, declaration_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,25 +52,29 @@ _TENSOR: dict[str, Any] = {
 }
 
 
-def tensors_of(graph: Builder) -> list[Tensor_attributes]:
-    """A graph's own tensors: the declared ones, and then the others in the order of their first use."""
-    tensors = dict.fromkeys(graph._declared)
-    for node in graph._nodes:
-        for port in node.operation.inputs + node.operation.outputs:
-            tensors.update(dict.fromkeys(filter(graph._owns, port.tensors(getattr(node.declared, port.name)))))
-    return list(tensors)
+def to_dict(graph: Builder) -> dict[str, Any]:
+    definition = definition_of(graph)
+    settings = {"version": VERSION, "name": definition.name, "sm_count": definition.sm_count or None}
+    settings |= {"dynamic_shapes": True} if definition.dynamic_shapes else {}
+    return settings | Writer(graph).write()
+
+
+def from_dict(graph: Builder, data: object) -> None:
+    """Declare in an empty graph what `to_dict` described."""
+    Reader(graph).read(data)
 
 
 class Writer:
     def __init__(self, graph: Builder) -> None:
-        if any(callable(value) for node in graph._nodes for _, value in node.declared._given()):
-            graph._resolve()  # which turns score modifiers into data
-        self._graph, self._numbers = graph, {tensor: index for index, tensor in enumerate(tensors_of(graph))}
+        self._graph, self._definition = graph, definition_of(graph)
+        if any(callable(value) for node in self._definition.nodes for _, value in given_fields(node.declared)):
+            self._definition.resolve()  # which turns score modifiers into data
+        self._numbers = {tensor: index for index, tensor in enumerate(self._definition.tensors())}
 
     def write(self) -> dict[str, Any]:
         data: dict[str, Any] = {name: getattr(self._graph, f"get_{name}")().name for name in _TYPES}
         data["tensors"] = [self._description(tensor) for tensor in self._numbers]
-        data["nodes"] = [self._node(node) for node in self._graph._nodes]
+        data["nodes"] = [self._node(node) for node in self._definition.nodes]
         return data
 
     def tensor(self, tensor: Tensor_attributes) -> int:
@@ -86,7 +93,7 @@ class Writer:
         return [value.numerator, value.denominator] if hasattr(value, "numerator") else value.name
 
     def _description(self, tensor: Tensor_attributes) -> dict[str, Any]:
-        declared: dict[str, Any] = dict(zip(("data_type", "dim", "stride"), tensor._declared(), strict=True))
+        declared: dict[str, Any] = dict(zip(("data_type", "dim", "stride"), declaration_of(tensor), strict=True))
         offset = tensor.get_ragged_offset()
         declared["value"] = tensor.get_pass_by_value()
         declared["uid"] = tensor.get_uid() if tensor.has_uid() else None
@@ -95,13 +102,13 @@ class Writer:
         return {name: value for name, value in data.items() if value != _TENSOR[name]}
 
     def _node(self, node: Node) -> dict[str, Any]:
-        fields = {field.name: field.to_json(value, self) for field, value in node.declared._given()}
+        fields = {field.name: field.to_json(value, self) for field, value in given_fields(node.declared)}
         return {"operation": node.operation.tag, "name": node.name, **fields}
 
 
 class Reader:
     def __init__(self, graph: Builder) -> None:
-        self._graph = graph
+        self._graph, self._definition = graph, definition_of(graph)
         self._tensors: list[Tensor_attributes] = []
         self._path: list[str] = []
 
@@ -147,7 +154,7 @@ class Reader:
         return self._tensors[int(data)]
 
     def read(self, data: Any) -> None:
-        data = self.entries(data, *_TYPES, "tensors", "nodes")
+        data = self.entries(self._settings(dict(self.expect(data, dict))), *_TYPES, "tensors", "nodes")
         for name in _TYPES:
             if name in data:
                 getattr(self._graph, f"set_{name}")(self.at(f".{name}", self.member, data[name], DataType))
@@ -161,7 +168,17 @@ class Reader:
                 self.at(f".tensors[{index}].ragged_offset", self._link, tensor, entry["ragged_offset"])
         for index, entry in enumerate(nodes):
             self.at(f".nodes[{index}]", self._node, entry)
-        self._check_dataflow(self._graph)
+        self._check_dataflow(self._definition.nodes)
+
+    def _settings(self, data: dict[str, Any]) -> dict[str, Any]:
+        """Read the version and the settings, and return the other entries."""
+        version, definition = data.pop("version", None), self._definition
+        if type(version) is not int or version != VERSION:
+            self.fail(f"its format version is {version!r:.60}, but this cudnn_fe reads {VERSION}")
+        definition.name = self.at("name", graph_name, data.pop("name", ""))
+        definition.sm_count = self.at("sm_count", multiprocessor_count, data.pop("sm_count", None))
+        definition.dynamic_shapes = self.at("dynamic_shapes", self.expect, data.pop("dynamic_shapes", False), bool)
+        return data
 
     def _description(self, data: Any) -> Tensor_attributes:
         data = _TENSOR | self.entries(data, *_TENSOR)
@@ -192,17 +209,17 @@ class Reader:
             if data.get(field.name) is not None:
                 value = self.at(f".{field.name}", field.from_json, data[field.name], self)
                 self.at(f".{field.name}", setattr, attributes, field.name, value)
-        self._graph._add(attributes)
+        self._definition.add(attributes)
 
-    def _check_dataflow(self, graph: Builder) -> None:
+    def _check_dataflow(self, nodes: list[Node]) -> None:
         writers: dict[Tensor_attributes, int] = {}
-        for index, node in enumerate(graph._nodes):
+        for index, node in enumerate(nodes):
             for output in node.operation.outputs:
                 for tensor in node.tensors(output):
                     if tensor in writers:
                         self._blame(index, output.name, tensor, f"is also written by nodes[{writers[tensor]}]")
                     writers[tensor] = index
-        for index, node in enumerate(graph._nodes):
+        for index, node in enumerate(nodes):
             for port in node.operation.inputs:
                 for tensor in node.tensors(port):
                     if writers.get(tensor, -1) >= index:

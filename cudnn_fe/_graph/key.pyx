@@ -91,7 +91,7 @@ cdef class Writer:
         if isinstance(value, Builder):
             return self.graph(value)
         self.number(OTHER, 0)
-        return self.value(value._structure() if hasattr(value, "_structure") else (value.numerator, value.denominator))
+        return self.value(value.structure() if hasattr(value, "structure") else (value.numerator, value.denominator))
 
     cdef int tensor(self, Tensor_attributes tensor) except -1:
         if tensor.value is not None:  # a scalar is its value, whether or not nodes share the object
@@ -102,7 +102,7 @@ cdef class Writer:
         else:
             self.numbers[tensor] = len(self.numbers)
             self.number(NEW_TENSOR, 1 + tensor.is_virtual + 2 * tensor.is_pass_by_value)
-            if not tensor.is_virtual and tensor._base is None:
+            if not tensor.is_virtual and tensor.base is None:
                 self.arguments.append(tensor)
         self.number(MEMBER, <int64_t>tensor.data_type._value_)
         self.value(tensor.dim)
@@ -112,8 +112,8 @@ cdef class Writer:
         if not self.without_layout:
             self.value(tensor.stride)
             self.number(INTEGER, tensor.alignment)
-            self.number(INTEGER, tensor._byte_offset)
-        self.value(tensor._base)
+            self.number(INTEGER, tensor.byte_offset)
+        self.value(tensor.base)
         if tensor.offset_multiplier != 1:
             self.number(INTEGER, tensor.offset_multiplier)
         return self.value(tensor.ragged_offset)
@@ -121,8 +121,8 @@ cdef class Writer:
     cdef int graph(self, Builder graph) except -1:
         cdef Node node
         cdef Field field
-        self.number(SEQUENCE, len(graph._nodes))
-        for node in graph._nodes:
+        self.number(SEQUENCE, len(graph.definition.nodes))
+        for node in graph.definition.nodes:
             self.text(node.operation.tag.encode())
             for field in node.operation.fields:
                 if field.name != "name":
@@ -137,11 +137,11 @@ cdef class Writer:
 def structure(Builder graph not None, tuple settings=()) -> tuple[bytes, list]:
     """A graph's key, and the tensors that a call supplies, in an order that is the same for all with that key.
 
-    A field's value of a type of its own takes part through its `_structure()`, which gives plain values, tensors
+    A field's value of a type of its own takes part through its `structure()`, which gives plain values, tensors
     and builders.
     """
     cdef Writer writer = Writer()
-    graph._resolve()
+    graph.definition.resolve()
     writer.value(settings)
     writer.graph(graph)
     return PyBytes_FromStringAndSize(writer.data, writer.size), writer.arguments
@@ -150,7 +150,7 @@ def structure(Builder graph not None, tuple settings=()) -> tuple[bytes, list]:
 def logical_structure(Builder graph not None) -> bytes:
     """The key less alignment and strides, but for those of a node's `ports_read_by_stride`, which decide values."""
     cdef Writer writer = Writer()
-    graph._resolve()
+    graph.definition.resolve()
     writer.without_layout = True
     writer.graph(graph)
     return PyBytes_FromStringAndSize(writer.data, writer.size)

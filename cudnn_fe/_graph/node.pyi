@@ -4,7 +4,7 @@ from typing_extensions import disjoint_base
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.attributes import Operation, Port
-from cudnn_fe._graph.lowering import Target
+from cudnn_fe._graph.expansion import Target
 from cudnn_fe._graph.tensor import Context, Tensor_attributes
 
 @disjoint_base

@@ -5,6 +5,8 @@ from cudnn_fe._graph.layout import overlapping_axes
 
 cimport cython
 
+from cudnn_fe._graph.tensor cimport at_rank
+
 
 @cython.auto_pickle(False)
 cdef class Node:
@@ -96,12 +98,12 @@ cdef class Node:
         """Let this node see an input with leading axes of size 1, since cuDNN wants equal ranks."""
         cdef Tensor_attributes tensor = self.port(port)
         if tensor is not None and len(tensor.dim) != rank:
-            self.attributes.values[port] = tensor._at_rank(rank)
+            self.attributes.values[port] = at_rank(tensor, rank)
 
     cpdef int make_view(self, str port, Tensor_attributes base, long long byte_offset) except -1:
         """Let an output be a part of another tensor's memory: its pointer is replaced, and nothing runs."""
         cdef Tensor_attributes tensor = self.port(port)
-        tensor._base, tensor._byte_offset = base._base or base, base._byte_offset + byte_offset
+        tensor.base, tensor.byte_offset = base.base or base, base.byte_offset + byte_offset
 
     cdef int resolve(self, list used) except -1:
         """Validate the node and infer its outputs. Tensors seen for the first time are added to `used`."""
@@ -149,7 +151,7 @@ cdef int read(Node node, Port port, Tensor_attributes tensor, list used) except 
     cdef Context owner = tensor.context
     if owner is not node.context:
         check_owner(node, port, tensor)
-    if tensor.epoch == owner.epoch or tensor._base is not None:
+    if tensor.epoch == owner.epoch or tensor.base is not None:
         return 0
     if tensor.is_virtual:
         node.fail(f"{port.name}, {tensor.label()}, is virtual, but no earlier node produces it")
@@ -163,10 +165,10 @@ cdef int write(Node node, Output port, Tensor_attributes tensor, list used) exce
         return check_owner(node, port, tensor)
     if tensor.epoch == node.context.epoch:
         node.fail(f"{port.name}, {tensor.label()}, is already read or written by this node or an earlier one")
-    if tensor.is_pass_by_value or tensor._array is not None:
+    if tensor.is_pass_by_value or tensor.array is not None:
         node.fail(f"{port.name}, {tensor.label()}, is an output, so it cannot be a constant or passed by value")
     tensor.resolve(node.context, port.data_type)
-    tensor._base, tensor._byte_offset = None, 0
+    tensor.base, tensor.byte_offset = None, 0
     used.append(tensor)
     return read_offset(node, port, tensor, used)
 

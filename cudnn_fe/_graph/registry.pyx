@@ -3,7 +3,7 @@
 from types import MethodType
 
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
-from cudnn_fe._graph.attributes import add_accessors
+from cudnn_fe._graph.attributes import add_accessors, operation_of
 
 cimport cython
 
@@ -73,7 +73,7 @@ cdef class Method:
         for name, value in self.preset.items():
             if attributes.values.setdefault(name, value) is not value:
                 raise InvalidGraphError(f"{self.name} means {name} {value.name}, not {attributes.values[name].name}")
-        outputs = graph._add(attributes, self.name)
+        outputs = graph.definition.add(attributes, self.name)
         return outputs if self.results is None else outputs[:self.results]
 
 
@@ -82,7 +82,7 @@ def add_method(str name not None, attributes_type, arity=None, results=None, **p
 
     It takes the first `arity` inputs, and returns the first `results` outputs.
     """
-    setattr(Subgraph, name, Method(name, attributes_type._operation, arity, results, **preset))
+    setattr(Subgraph, name, Method(name, operation_of(attributes_type), arity, results, **preset))
 
 
 def operation(str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str method=None, int since=0):
@@ -92,7 +92,7 @@ def operation(str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str 
     """
     def register(cls):
         cls._operation = OPERATIONS[tag] = Operation(tag, cls, node_type, descriptor, since)
-        for field in cls._operation.fields:
+        for field in OPERATIONS[tag].fields:
             add_accessors(cls, field)
         add_method(method or tag.lower(), cls)
         return cls

@@ -28,23 +28,23 @@ cdef class Tensor_attributes:
     cdef Context context
     cdef long epoch
 
-    # Where the data is, when the caller does not supply it with each call.
     cdef object value  # a scalar constant
-    cdef public object _array  # a constant array
-    cdef public bytes _contents  # data that the plan keeps on the device
-    cdef public int64_t _workspace_size  # an intermediate in the workspace
-    cdef readonly Tensor_attributes _base  # a view of another tensor's memory
-    cdef readonly int64_t _byte_offset
+    # See `Storage`.
+    cdef object array
+    cdef bint is_frozen
+    cdef bytes contents
+    cdef int64_t workspace_size, byte_offset
+    cdef Tensor_attributes base
 
     cdef int change(self) except -1
     cdef Tensor_attributes copy(self)
     cdef int resolve(self, Context context, object default_type) except -1
     cdef str defect(self)
     cdef str label(self)
-    cpdef Tensor_attributes _view(self, tuple dim, tuple stride, int64_t byte_offset=*)
-    cpdef Tensor_attributes _at_rank(self, Py_ssize_t rank)
 
 
+cpdef Tensor_attributes view_of(Tensor_attributes tensor, tuple dim, tuple stride, int64_t byte_offset=*)
+cpdef Tensor_attributes at_rank(Tensor_attributes tensor, Py_ssize_t rank)
 cdef Tensor_attributes blank(Context context, str name)
 cdef Tensor_attributes scalar(object value, object data_type)
 cdef object integer(object value, str what)

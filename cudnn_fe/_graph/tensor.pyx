@@ -146,7 +146,7 @@ cdef class Tensor_attributes:
         parts = [repr(self.name)] if self.name else []
         parts += [self.get_data_type().name, f"dim={list(self.dim)}", f"stride={list(self.stride)}"]
         parts += ["virtual"] * self.is_virtual + ["ragged"] * (self.ragged_offset is not None)
-        parts += ["constant"] * (self._array is not None) + [f"uid={self.uid}"] * (self.uid is not None)
+        parts += ["constant"] * (self.array is not None) + [f"uid={self.uid}"] * (self.uid is not None)
         parts += [f"value={self.value!r}"] if self.value is not None else ["by value"] * self.is_pass_by_value
         return f"Tensor({', '.join(parts)})"
 
@@ -306,10 +306,6 @@ cdef class Tensor_attributes:
         """Whether every property is equal."""
         return isinstance(other, Tensor_attributes) and traits(self, True) == traits(other, True)
 
-    def _declared(self) -> tuple:
-        """The type, dims and strides as the user gave them, before inference."""
-        return self.declared_type, self.declared_dim, self.declared_stride
-
     cdef int change(self) except -1:
         return self.context.change() if self.context is not None else 0
 
@@ -327,28 +323,6 @@ cdef class Tensor_attributes:
         twin.alignment, twin.offset_multiplier = self.alignment, self.offset_multiplier
         twin.vector_count, twin.vector_dimension = self.vector_count, self.vector_dimension
         return twin
-
-    cpdef Tensor_attributes _view(self, tuple dim, tuple stride, int64_t byte_offset=0):
-        """This resolved tensor's memory under other dims and strides. The tensor itself is left alone."""
-        cdef Tensor_attributes view = self.copy()
-        if dim is None or stride is None:
-            raise TypeError("a view needs dims and strides")
-        view.context, view.uid = self.context, None
-        view.dim = view.declared_dim = dim
-        view.stride = view.declared_stride = stride
-        if self.value is None:  # a scalar constant has no memory to share
-            view._base, view._byte_offset = self._base or self, self._byte_offset + byte_offset
-        return view
-
-    cpdef Tensor_attributes _at_rank(self, Py_ssize_t rank):
-        """A view with leading axes of size 1, as broadcasting adds them."""
-        cdef Py_ssize_t missing = rank - len(self.dim)
-        if self.value is not None and missing:
-            return self._view(ONES[rank], ONES[rank])
-        if missing <= 0:
-            return self
-        outer = max([size * step for size, step in zip(self.dim, self.stride)])
-        return self._view(ONES[missing] + self.dim, (max(outer, 1),) * missing + self.stride)
 
     cdef int resolve(self, Context context, object default_type) except -1:
         """Forget the last inference, and take the type from the graph if none was declared."""
@@ -395,6 +369,37 @@ cdef class Tensor_attributes:
         if self.is_pass_by_value:
             return by_value_defect(self, volume)
         return None if self.value is None else "is a scalar constant, so it must be passed by value"
+
+
+def declaration_of(Tensor_attributes tensor not None) -> tuple:
+    """The type, dims and strides as the user gave them, before inference."""
+    return tensor.declared_type, tensor.declared_dim, tensor.declared_stride
+
+
+cpdef Tensor_attributes view_of(Tensor_attributes tensor, tuple dim, tuple stride, int64_t byte_offset=0):
+    """A resolved tensor's memory under other dims and strides. The tensor itself is left alone."""
+    if tensor is None or dim is None or stride is None:
+        raise TypeError("a view needs a tensor, dims and strides")
+    cdef Tensor_attributes view = tensor.copy()
+    view.context, view.uid = tensor.context, None
+    view.dim = view.declared_dim = dim
+    view.stride = view.declared_stride = stride
+    if tensor.value is None:  # a scalar constant has no memory to share
+        view.base, view.byte_offset = tensor.base or tensor, tensor.byte_offset + byte_offset
+    return view
+
+
+cpdef Tensor_attributes at_rank(Tensor_attributes tensor, Py_ssize_t rank):
+    """A view with leading axes of size 1, as broadcasting adds them."""
+    if tensor is None:
+        raise TypeError("a view needs a tensor")
+    cdef Py_ssize_t missing = rank - len(tensor.dim)
+    if tensor.value is not None and missing:
+        return view_of(tensor, ONES[rank], ONES[rank])
+    if missing <= 0:
+        return tensor
+    outer = max([size * step for size, step in zip(tensor.dim, tensor.stride)])
+    return view_of(tensor, ONES[missing] + tensor.dim, (max(outer, 1),) * missing + tensor.stride)
 
 
 cdef str by_value_defect(Tensor_attributes tensor, double volume):

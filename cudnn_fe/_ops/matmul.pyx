@@ -80,8 +80,8 @@ cdef class ProductNode(Node):
             self.refuse(f"an override applies to an axis of at most {limits.TABLE_LENGTH} elements, not {size}")
         dim = [1] * len(self.port("A").dim)
         dim[axis] = size
-        index = graph.tensor(dim, data_type=DataType.INT32)
-        index._contents = b"".join([position.to_bytes(4, "little") for position in range(size)])
+        cdef Tensor_attributes index = graph.tensor(dim, data_type=DataType.INT32)
+        index.contents = b"".join([position.to_bytes(4, "little") for position in range(size)])
         if widens:
             zeros = graph.cmp_gt(x, float("inf"), compute_data_type=DataType.FLOAT).set_data_type(DataType.FLOAT)
             index = graph.add(zeros, index, compute_data_type=DataType.FLOAT).set_data_type(DataType.FLOAT)

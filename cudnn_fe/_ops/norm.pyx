@@ -78,7 +78,7 @@ cdef class NormNode(Node):
             tensor = self.port(port.name)
             if tensor is not None and port.name not in LIKE_X:
                 size = (span(tensor.dim, tensor.stride) * BITS[tensor.data_type] + 7) // 8 if tensor.is_virtual else 0
-                tensor._workspace_size = size
+                tensor.workspace_size = size
 
     cdef int describe(self, tuple ports, Tensor_attributes x, bint check) except -1:
         """Give ports the dims and strides that they lack and, with `check`, hold the others to theirs."""

@@ -11,7 +11,7 @@ cimport cython
 
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._graph.node cimport Node
-from cudnn_fe._graph.tensor cimport Tensor_attributes, integers, wrong_type
+from cudnn_fe._graph.tensor cimport Tensor_attributes, integers, view_of, wrong_type
 
 cdef object INT32 = DataType.INT32
 
@@ -42,7 +42,7 @@ cdef class ReshapeNode(Node):
             self.fail(f"X has {x.get_volume()} elements (dims {list(x.dim)}), but Y {y.get_volume()} ({list(y.dim)})")
         if self.context.is_expansion:  # cuDNN's attention patterns look for the operation itself
             return 0
-        has_memory = not (x._base or x).is_virtual
+        has_memory = not (x.base or x).is_virtual
         if has_memory and y.is_virtual and x.data_type is y.data_type and is_plain(x) and is_plain(y):
             if span(y.dim, y.stride) > span(x.dim, x.stride):
                 self.fail(f"Y's strides reach {span(y.dim, y.stride)} elements, but X's only {span(x.dim, x.stride)}")
@@ -110,7 +110,7 @@ cdef class SliceNode(Node):
     cpdef int expand(self, graph, target) except -1:
         cdef Tensor_attributes x = self.port("X"), y = self.port("Y")
         if not y.is_virtual:
-            graph.identity(x._view(y.dim, x.stride, first_bit(x, self.attributes.values["slices"]) // 8), out_0=y)
+            graph.identity(view_of(x, y.dim, x.stride, first_bit(x, self.attributes.values["slices"]) // 8), out_0=y)
 
 
 @operation("SLICE", SliceNode)
@@ -162,7 +162,7 @@ cdef class ConcatenateNode(Node):
             if bit % 8:
                 self.refuse(f"X[{index}] starts {bit} bits into Y, which is within a byte")
             if index != values.get("in_place_index") or x.is_virtual:
-                parts[y._view(x.dim, y.stride, bit // 8)] = x
+                parts[view_of(y, x.dim, y.stride, bit // 8)] = x
             bit += x.dim[values["axis"]] * y.stride[values["axis"]] * BITS[y.data_type]
         dims = sorted({x.dim for x in parts.values()})
         if len(dims) > 1:

@@ -30,7 +30,7 @@ cdef void raise_flag(void* flag) noexcept nogil:
     atomic_exchange(&any_released, 1)
 
 
-cdef int run_captured(Program program, uint64_t* words, void* stream, bint needs_workspace, object owner) except -1:
+cdef int run_captured(StepGraph step_graph, uint64_t* words, void* stream, bint needs_workspace, object owner) except -1:
     """Call cuDNN within the caller's capture, and make the captured graph keep alive all that it uses.
 
     The graph may be launched on any stream at any time, so it does not get the stream's own workspace.
@@ -39,16 +39,16 @@ cdef int run_captured(Program program, uint64_t* words, void* stream, bint needs
     cdef uint64_t capture
     cdef void* graph
     cdef void* user_object
-    cdef bytearray call = bytearray((<char*>words)[:program.width * 8])  # cuDNN may keep a by-value address
+    cdef bytearray call = bytearray((<char*>words)[:step_graph.width * 8])  # cuDNN may keep a by-value address
     words, needs = <uint64_t*><char*>call, [owner, call]
     capturers[get_ident()] = monotonic()
-    with program.device.activated():
+    with step_graph.device.activated():
         check_cuda(cuda.cuStreamGetCaptureInfo_v2(stream, &status, &capture, &graph, NULL, NULL), "reading a capture")
         if needs_workspace:
-            workspace = workspace_of(program.device, (<size_t>stream, capture))
-            needs += [workspace, workspace.reserve(program.workspace_size)]
-            words[program.width - 1] = needs[-1].address
-        program.run(words, stream)
+            workspace = workspace_of(step_graph.device, (<size_t>stream, capture))
+            needs += [workspace, workspace.reserve(step_graph.workspace_size)]
+            words[step_graph.width - 1] = needs[-1].address
+        step_graph.run(words, stream)
         flag = calloc(1, sizeof(atomic_int))
         if flag == NULL:
             raise MemoryError

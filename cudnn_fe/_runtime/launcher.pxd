@@ -3,19 +3,19 @@ from libc.stdint cimport uint64_t
 
 from cudnn_fe._backend.dlpack cimport ExchangeTable
 from cudnn_fe._runtime.arrays cimport Reader
-from cudnn_fe._runtime.program cimport Program
-from cudnn_fe._runtime.replay cimport Template
+from cudnn_fe._runtime.step_graph cimport StepGraph
+from cudnn_fe._runtime.replay cimport ReplayRecipe
 from cudnn_fe._runtime.slots cimport Slot
 from cudnn_fe._runtime.streams cimport Lane
 
 
 cdef class Launcher:
-    cdef Program program
-    cdef Template template
+    cdef StepGraph step_graph
+    cdef ReplayRecipe recipe
     cdef int device
     cdef bint replays
     cdef tuple slots  # those that a call fills: the inputs, then the outputs
-    cdef Py_ssize_t* positions  # of each among the program's
+    cdef Py_ssize_t* positions  # of each among the step graph's
     cdef Py_ssize_t input_count
     cdef Slot workspace_slot
     cdef uint64_t* blank_call  # holds the constants' addresses

@@ -2,7 +2,7 @@ from typing import Any, final
 
 from typing_extensions import disjoint_base
 
-from cudnn_fe._runtime.replay import Template
+from cudnn_fe._runtime.replay import ReplayRecipe
 from cudnn_fe._runtime.slots import Slot
 
 @disjoint_base
@@ -12,7 +12,7 @@ class Launcher:
     def bind(self, *arrays: Any, stream: Any = None, workspace: Any = None) -> BoundCall: ...
     def _attach(
         self,
-        template: Template,
+        recipe: ReplayRecipe,
         slots: tuple[Slot, ...],
         order: list[int],
         input_count: int,

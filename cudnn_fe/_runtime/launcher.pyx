@@ -3,7 +3,7 @@
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError, InvalidGraphError
 from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream
-from cudnn_fe._runtime.program import WORKSPACE_ALIGNMENT
+from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
 
 cimport cython
 from cpython.exc cimport PyErr_Clear
@@ -17,7 +17,7 @@ from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of
 from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
-from cudnn_fe._runtime.program cimport allocate
+from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
 from cudnn_fe._runtime.streams cimport stream_id
 
@@ -30,29 +30,29 @@ cdef enum:
 
 @cython.auto_pickle(False)
 cdef class Launcher:
-    """Runs a program. `slots` parallels the program's, `order` lists those that a call fills, and `constants` maps
-    the rest to their arrays."""
+    """Runs a step graph. `slots` parallels its slots, `order` lists those that a call fills, and `constants` maps the
+    rest to their arrays."""
 
     def _attach(
-        self, Template template not None, tuple slots not None, list order not None, Py_ssize_t input_count,
+        self, ReplayRecipe recipe not None, tuple slots not None, list order not None, Py_ssize_t input_count,
         dict constants not None, bint replays,
     ):
-        cdef Program program = template.program
-        if self.blank_call != NULL or sorted([*order, *constants]) != list(range(program.width - 1)):
+        cdef StepGraph step_graph = recipe.step_graph
+        if self.blank_call != NULL or sorted([*order, *constants]) != list(range(step_graph.width - 1)):
             raise InvalidGraphError("a plan comes from Graph.compile, once")
-        self.blank_call = <uint64_t*>allocate(program.width, 8)
+        self.blank_call = <uint64_t*>allocate(step_graph.width, 8)
         self.positions = <Py_ssize_t*>allocate(len(order), sizeof(Py_ssize_t))
         for index, position in enumerate(order):
             self.positions[index] = position
-        self.device = program.device.index if program.device is not None else 0
+        self.device = step_graph.device.index if step_graph.device is not None else 0
         self.slots, self.input_count = tuple([<Slot?>slots[position] for position in order]), input_count
         self.workspace_slot = Slot(
-            "the workspace", (program.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
+            "the workspace", (step_graph.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
         )
         self.lanes, self.allocators, self.constants, self.replays = {}, {}, [], replays
         for position, array in constants.items():
-            self.constants.append(keep_constant(self, program, slots[position], array, position))
-        self.template, self.program = template, program
+            self.constants.append(keep_constant(self, step_graph, slots[position], array, position))
+        self.recipe, self.step_graph = recipe, step_graph
         release_finished_captures()
 
     def __dealloc__(self):
@@ -79,7 +79,7 @@ cdef class Launcher:
         cdef Slot slot
         self.check_count(arrays, -1)
         call.stream, call.has_workspace = self.choose_stream(arrays, stream), workspace is not None
-        call.words = <uint64_t*>allocate(self.program.width, 8)
+        call.words = <uint64_t*>allocate(self.step_graph.width, 8)
         call.watched = <Watched*>allocate(len(arrays), sizeof(Watched))
         call.kept = [arrays, stream, workspace, self.fill(call.words, arrays, call.stream, workspace)]
         for index, slot in enumerate(self.slots):
@@ -89,12 +89,12 @@ cdef class Launcher:
                 if source != NULL:
                     call.watched[call.watched_count] = Watched(word, source, slot.size)
                     call.watched_count += 1
-        self.program.require_device()
+        self.step_graph.require_device()
         reader = self.library_of(arrays)
         if stream is None and reader is not None:
             call.kept.append(current_stream(reader.library, self.device))
         if call.stream != cu.PER_THREAD_STREAM:
-            call.lane = Lane(self.template)
+            call.lane = Lane(self.recipe)
         self.submit(call.words, call.stream, call.has_workspace, call.lane, False)
         call.launcher = self
         return call
@@ -109,7 +109,7 @@ cdef class Launcher:
             self.fill(NULL, inputs, target, None)
             if reader is None or reader.library not in ALLOCATING:
                 raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
-            self.program.require_device()
+            self.step_graph.require_device()
             allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
             self.allocators[reader] = allocators
         if stream is None or target == self.choose_stream(inputs, None):
@@ -120,7 +120,7 @@ cdef class Launcher:
         return outputs[0] if len(outputs) == 1 else outputs
 
     cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
-        if self.program is None:
+        if self.step_graph is None:
             raise InvalidGraphError("a plan comes from Graph.compile")
         if len(arguments) != (count if count >= 0 else len(self.slots)):
             labels = [slot.label for slot in (self.slots[:count] if count >= 0 else self.slots)]
@@ -145,7 +145,7 @@ cdef class Launcher:
         if stream is not None:
             return stream_of(stream)
         cdef Reader reader = self.library_of(arguments)
-        if reader is not None and self.program.device is not None:
+        if reader is not None and self.step_graph.device is not None:
             reader.current_stream(self.device, &current)
         return NULL if current == cu.LEGACY_STREAM else current
 
@@ -155,7 +155,7 @@ cdef class Launcher:
         cdef uint64_t unused
         cdef list owners = None
         if words != NULL:
-            memcpy(words, self.blank_call, self.program.width * 8)
+            memcpy(words, self.blank_call, self.step_graph.width * 8)
         for index in range(len(arguments)):
             word = &words[self.positions[index]] if words != NULL else &unused
             if known != NULL and index < self.input_count and is_aligned(known[index], <Slot>self.slots[index]):
@@ -167,15 +167,15 @@ cdef class Launcher:
             owner = (<Slot>self.slots[index]).take(arguments[index], word, self.device, stream)
             if owner is not None:
                 owners = [owner, owners]
-        if workspace is not None and self.program.workspace_size:
-            owners = [take_workspace(self, workspace, &words[self.program.width - 1], stream), owners]
+        if workspace is not None and self.step_graph.workspace_size:
+            owners = [take_workspace(self, workspace, &words[self.step_graph.width - 1], stream), owners]
         return owners
 
     cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=NULL) except -1:
         cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
         cdef uint64_t* words = room
-        if self.program.width > WORDS_ON_STACK:
-            words = <uint64_t*>allocate(self.program.width, 8)
+        if self.step_graph.width > WORDS_ON_STACK:
+            words = <uint64_t*>allocate(self.step_graph.width, 8)
         try:
             _owners = self.fill(words, arguments, stream, workspace, known)
             return self.submit(words, stream, workspace is not None, None, True)
@@ -191,36 +191,36 @@ cdef class Launcher:
         if lane is None:
             if len(self.lanes) >= MOST_LANES:
                 del self.lanes[next(iter(self.lanes))]
-            lane = self.lanes.setdefault(key, Lane(self.template))
+            lane = self.lanes.setdefault(key, Lane(self.recipe))
         self.last_key, self.last_lane = key, lane
         return lane
 
     cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1:
         """Enqueue a checked call or, without `launch`, do all that can be done ahead of that."""
-        cdef Program program = self.program
-        cdef bint needs_workspace = program.workspace_size and not has_workspace
+        cdef StepGraph step_graph = self.step_graph
+        cdef bint needs_workspace = step_graph.workspace_size and not has_workspace
         cdef Instance instance = None
         cdef Buffer buffer
-        if self.template.path == UNPROVEN:
-            self.template.prove()
+        if self.recipe.path == UNPROVEN:
+            self.recipe.prove()
         release_finished_captures()
-        cdef bint pushed = enter(program.device.context)
+        cdef bint pushed = enter(step_graph.device.context)
         try:
             if is_capturing(stream):
-                return run_captured(program, words, stream, needs_workspace, self) if launch else 0
-            if program.device.retired:
-                free_dropped(program.device)
+                return run_captured(step_graph, words, stream, needs_workspace, self) if launch else 0
+            if step_graph.device.retired:
+                free_dropped(step_graph.device)
             if lane is None:
                 lane = self.lane_for(stream)
             if needs_workspace:
                 buffer = lane.reserve(stream)
-                words[program.width - 1] = buffer.address
-            if self.replays and self.template.path != DIRECT:
+                words[step_graph.width - 1] = buffer.address
+            if self.replays and self.recipe.path != DIRECT:
                 instance = lane.instance_for(words)
             if not launch:
                 return 0
             if instance is None:
-                return program.run(words, stream)
+                return step_graph.run(words, stream)
             return check_cuda(cuda.cuGraphLaunch(instance.executable, stream), "launching the plan")
         finally:
             leave(pushed)
@@ -271,7 +271,7 @@ cdef object take_workspace(Launcher launcher, object workspace, uint64_t* word, 
     return owner
 
 
-cdef object keep_constant(Launcher launcher, Program program, Slot slot, object array, Py_ssize_t position):
+cdef object keep_constant(Launcher launcher, StepGraph step_graph, Slot slot, object array, Py_ssize_t position):
     """Bind a constant for good. One in host memory is copied to the device."""
     cdef uint64_t* word = &launcher.blank_call[position]
     cdef View view
@@ -279,10 +279,10 @@ cdef object keep_constant(Launcher launcher, Program program, Slot slot, object 
         return slot.take(array, word, launcher.device, NULL)
     owner = slot.view(array, &view, NULL)
     slot.check_layout(&view)
-    if program.device is None:
+    if step_graph.device is None:
         return array
     if on_host(&view):
-        buffer = Buffer(program.device, slot.size, slot.image(array, None))
+        buffer = slot.upload(array, step_graph.device)
         word[0] = buffer.address
         return buffer
     slot.check_place(&view, launcher.device)

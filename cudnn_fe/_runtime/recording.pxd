@@ -1,7 +1,7 @@
 from libc.stdint cimport uint64_t
 
 from cudnn_fe._backend.cuda cimport KernelParams
-from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._runtime.step_graph cimport StepGraph
 
 
 cdef struct Launch:
@@ -29,5 +29,5 @@ cdef class Recording:
     cdef int send(self, size_t index, void* executable, void* node, void* context) noexcept nogil
 
 
-cdef int capture(Program program, uint64_t* words, int repeats, void** graph) except -1
-cdef Recording record(Program program, uint64_t* words)
+cdef int capture(StepGraph step_graph, uint64_t* words, int repeats, void** graph) except -1
+cdef Recording record(StepGraph step_graph, uint64_t* words)

@@ -1,4 +1,4 @@
-"""What cuDNN launches for one call, captured on a private stream as a CUDA graph and read back."""
+"""What one call launches, captured on a private stream as a CUDA graph and read back."""
 
 from cudnn_fe._backend.errors import NotSupportedError
 
@@ -8,42 +8,42 @@ from libc.string cimport memcpy, memset
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.device cimport Worker
-from cudnn_fe._backend.library cimport check, check_cuda, cuda, relax, restore
+from cudnn_fe._backend.library cimport check_cuda, cuda, relax, restore
 from cudnn_fe._runtime.fills cimport replace_fills
-from cudnn_fe._runtime.program cimport allocate
+from cudnn_fe._runtime.step_graph cimport allocate, check_launch
 
 cdef enum:
     MOST_PARAMETERS = 256
     ATTEMPTS = 8
 
 
-cdef int capture(Program program, uint64_t* words, int repeats, void** graph) except -1:
+cdef int capture(StepGraph step_graph, uint64_t* words, int repeats, void** graph) except -1:
     """Make a CUDA graph of a call, `repeats` times over. Nothing runs, so the addresses need not hold data.
 
     Synchronizing the device during any capture fails, and voids the capture. Keeping the GIL stops Python threads
     from starting to; one that has just done so costs another attempt.
     """
-    cdef Worker worker = program.device.worker()
+    cdef Worker worker = step_graph.device.worker()
     cdef int status = 0, ended = 0
-    with program.device.activated():
+    with step_graph.device.activated():
         for _ in range(ATTEMPTS):
             check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "a capture")
             status = 0
             for _repeat in range(repeats):
-                status = status or program.enqueue(words, worker.handle, worker.stream, repeats == 1)
+                status = status or step_graph.enqueue(words, worker.handle, worker.stream, repeats == 1)
             ended = cuda.cuStreamEndCapture(worker.stream, graph)
             if ended != cu.ERROR_STREAM_CAPTURE_INVALIDATED:
                 break
-        check(status, "executing the plan in a capture")
+        check_launch(status, "executing the plan in a capture")
         check_cuda(ended, "capturing the plan")
-        return replace_fills(program.device, graph[0])
+        return replace_fills(step_graph.device, graph[0])
 
 
-cdef Recording record(Program program, uint64_t* words):
+cdef Recording record(StepGraph step_graph, uint64_t* words):
     """Raises NotSupportedError for what cannot be replayed."""
     cdef Recording recording = Recording.__new__(Recording)
-    with program.device.activated():
-        capture(program, words, 1, &recording.graph)
+    with step_graph.device.activated():
+        capture(step_graph, words, 1, &recording.graph)
         recording.inspect()
     return recording
 

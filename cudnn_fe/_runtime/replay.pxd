@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint64_t
 
-from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._runtime.step_graph cimport StepGraph
 from cudnn_fe._runtime.recording cimport Recording
 
 cdef enum Path:
@@ -12,8 +12,8 @@ cdef struct Patch:  # parameter word `index` is, within `mask`, call word `sourc
     uint64_t addend, mask
 
 
-cdef class Template:
-    cdef readonly Program program
+cdef class ReplayRecipe:
+    cdef readonly StepGraph step_graph
     cdef Path path
     cdef readonly str reason
     cdef Recording model
@@ -30,7 +30,7 @@ cdef class Template:
 
 
 cdef class Instance:
-    cdef Template template
+    cdef ReplayRecipe recipe
     cdef void* executable
     cdef Recording origin  # the executable's nodes are known by this graph's
     cdef Recording current

@@ -1,6 +1,6 @@
 """Launching a plan as a CUDA graph, with its kernels' parameters patched for new addresses.
 
-cuDNN does not promise that this is sound, so each plan must earn it. A template is learned from two captures at
+cuDNN does not promise that this is sound, so each plan must earn it. A recipe is learned from two captures at
 addresses of our choosing, and has to predict further captures byte for byte. See docs/launching.md.
 """
 
@@ -8,7 +8,7 @@ from _thread import RLock
 
 from cudnn_fe._backend.data_types import scalar_bytes
 from cudnn_fe._backend.errors import Error, NotSupportedError
-from cudnn_fe._runtime.program import WORKSPACE_ALIGNMENT
+from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
 
 cimport cython
 from cpython.mem cimport PyMem_Free
@@ -16,7 +16,7 @@ from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.library cimport check_cuda, cuda, relax, restore
-from cudnn_fe._runtime.program cimport allocate
+from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.recording cimport Launch, record
 from cudnn_fe._runtime.slots cimport Slot
 
@@ -29,19 +29,19 @@ cdef enum Probe:
     FIRST, SECOND, BARELY_ALIGNED, ALIASED
 
 
-cdef bytearray probe(Program program, Probe which):
+cdef bytearray probe(StepGraph step_graph, Probe which):
     """The words of a call that never runs, so its addresses are imaginary.
 
     From FIRST to SECOND each address, and each of its halves, moves by a distance of its own.
     """
-    cdef bytearray room = bytearray(program.width * 8)
+    cdef bytearray room = bytearray(step_graph.width * 8)
     cdef uint64_t* words = <uint64_t*><char*>room
-    cdef uint64_t index, unit = max([WORKSPACE_ALIGNMENT] + [slot.alignment for slot in program.slots])
+    cdef uint64_t index, unit = max([WORKSPACE_ALIGNMENT] + [slot.alignment for slot in step_graph.slots])
     cdef Slot slot
-    for index, slot in enumerate((*program.slots, None)):
+    for index, slot in enumerate((*step_graph.slots, None)):
         if slot is not None and slot.by_value:
             words[index] = int.from_bytes(scalar_bytes(3, slot.data_type), "little")
-        elif slot is None and not program.workspace_size:
+        elif slot is None and not step_graph.workspace_size:
             words[index] = 0
         elif which == ALIASED and slot is not None:
             words[index] = IMAGINARY
@@ -61,12 +61,12 @@ cdef inline uint64_t* words_of(bytearray room) noexcept:
 
 @cython.final
 @cython.auto_pickle(False)
-cdef class Template:
-    """How a program's kernel parameters follow from the addresses of a call, and which path that allows."""
+cdef class ReplayRecipe:
+    """How a step graph's kernel parameters follow from the addresses of a call, and which path that allows."""
 
-    def __cinit__(self, Program program not None):
-        self.program, self.lock, self.reason = program, RLock(), ""
-        self.scalars = [index for index, slot in enumerate(program.slots) if slot.by_value]
+    def __cinit__(self, StepGraph step_graph not None):
+        self.step_graph, self.lock, self.reason = step_graph, RLock(), ""
+        self.scalars = [index for index, slot in enumerate(step_graph.slots) if slot.by_value]
 
     def __dealloc__(self):
         PyMem_Free(self.patches)
@@ -75,13 +75,13 @@ cdef class Template:
         self.prove()
         return PATH_NAMES[self.path]
 
-    def _memsets(self) -> int:
+    def memset_count(self) -> int:
         """How many a replay has, for tests."""
         self.prove()
         count = self.model.count if self.model is not None else 0
         return [self.model.launches[index].kind for index in range(count)].count(cu.GRAPH_NODE_TYPE_MEMSET)
 
-    def _limit(self, str path not None) -> None:
+    def limit_path(self, str path not None) -> None:
         """Take a slower path than the proof allows, so that tests can reach each one."""
         self.prove()
         self.demote({name: value for value, name in PATH_NAMES.items()}[path], "it was limited to this path")
@@ -91,10 +91,10 @@ cdef class Template:
         return 0
 
     cdef int prove(self) except -1:
-        cdef Program program = self.program
+        cdef StepGraph step_graph = self.step_graph
         if self.path != UNPROVEN:
             return 0
-        program.require_device()
+        step_graph.require_device()
         with self.lock:
             try:
                 return self.examine() if self.path == UNPROVEN else 0
@@ -102,22 +102,22 @@ cdef class Template:
                 return self.demote(DIRECT, str(error))
 
     cdef int examine(self) except -1:
-        cdef Program program = self.program
+        cdef StepGraph step_graph = self.step_graph
         cdef Probe which
-        first, second = probe(program, FIRST), probe(program, SECOND)
-        record(program, words_of(first))  # loads the kernels
-        self.count, self.model = 0, record(program, words_of(first))
-        other = record(program, words_of(second))
-        if not self.predicts(record(program, words_of(first)), words_of(first), True):
+        first, second = probe(step_graph, FIRST), probe(step_graph, SECOND)
+        record(step_graph, words_of(first))  # loads the kernels
+        self.count, self.model = 0, record(step_graph, words_of(first))
+        other = record(step_graph, words_of(second))
+        if not self.predicts(record(step_graph, words_of(first)), words_of(first), True):
             return self.demote(DIRECT, "two captures of the same call differ")
         if other.shape == self.model.shape:
             self.learn(words_of(first), other, words_of(second))
         if not self.predicts(other, words_of(second), True):
             return self.demote(RECAPTURE, "its launches change with the addresses, beyond holding them")
         for which, kind in ((BARELY_ALIGNED, "less aligned addresses"), (ALIASED, "tensors that share a buffer")):
-            call = probe(program, which)
+            call = probe(step_graph, which)
             try:
-                predicted = self.predicts(record(program, words_of(call)), words_of(call), True)
+                predicted = self.predicts(record(step_graph, words_of(call)), words_of(call), True)
             except Error:
                 predicted = False
             if not predicted:
@@ -132,7 +132,7 @@ cdef class Template:
         cdef size_t index, source
         cdef uint64_t mask, distance
         sources = {}
-        for source in range(<size_t>self.program.width):
+        for source in range(<size_t>self.step_graph.width):
             for mask in (LOW_HALF, ~LOW_HALF, ~(<uint64_t>0)):
                 sources[(other_words[source] - words[source]) & mask] = source, mask
         sources.pop(0, None)
@@ -172,11 +172,11 @@ cdef void destroy(void* executable) noexcept:
 @cython.final
 @cython.no_gc
 cdef class Instance:
-    """An instantiated CUDA graph of a program. From `aim` to the launch no Python code runs, so the GIL guards it."""
+    """The steps as an instantiated CUDA graph. From `aim` to the launch no Python code runs, so the GIL guards it."""
 
-    def __cinit__(self, Template template not None):
-        self.template = template
-        self.words = <uint64_t*>allocate(template.program.width, 8)
+    def __cinit__(self, ReplayRecipe recipe not None):
+        self.recipe = recipe
+        self.words = <uint64_t*>allocate(recipe.step_graph.width, 8)
 
     def __dealloc__(self):
         destroy(self.executable)
@@ -185,19 +185,19 @@ cdef class Instance:
     cdef bint aim(self, uint64_t* words) except -1:
         """Make later launches perform this call. False if the plan turns out to need the direct path."""
         cdef Py_ssize_t index
-        if not self.ready or self.template.path != REPLAY:
+        if not self.ready or self.recipe.path != REPLAY:
             return self.recapture(words)
-        for index in self.template.scalars:
+        for index in self.recipe.scalars:
             if words[index] != self.words[index]:  # cuDNN may convert a scalar, or choose a kernel by it
                 return self.recapture(words)
         return self.patch(words) or self.recapture(words)
 
     cdef bint patch(self, uint64_t* words) noexcept:
         """False if the driver refuses, as it does to move a fill to another kind of memory."""
-        cdef Patch* patch = self.template.patches
-        cdef Patch* end = patch + self.template.count
+        cdef Patch* patch = self.recipe.patches
+        cdef Patch* end = patch + self.recipe.count
         cdef uint64_t* parameters = self.current.words
-        cdef void* context = self.template.program.device.context
+        cdef void* context = self.recipe.step_graph.device.context
         cdef Launch* launch
         cdef size_t index
         cdef bint changed
@@ -211,22 +211,22 @@ cdef class Instance:
                 patch += 1
             if changed and self.current.send(index, self.executable, self.origin.launches[index].node, context):
                 return False
-        memcpy(self.words, words, self.template.program.width * 8)
+        memcpy(self.words, words, self.recipe.step_graph.width * 8)
         self.ready = True
         return True
 
     cdef bint recapture(self, uint64_t* words) except -1:
-        cdef Template template = self.template
+        cdef ReplayRecipe recipe = self.recipe
         cdef cu.UpdateResult result
         cdef void* executable
         cdef int status, mode
         try:
-            recording = record(template.program, words)
+            recording = record(recipe.step_graph, words)
         except NotSupportedError as error:
-            template.demote(DIRECT, str(error))
+            recipe.demote(DIRECT, str(error))
             return False
-        if template.path == REPLAY and not template.predicts(recording, words, not template.scalars):
-            template.demote(RECAPTURE, "a capture of a real call was not as predicted")
+        if recipe.path == REPLAY and not recipe.predicts(recording, words, not recipe.scalars):
+            recipe.demote(RECAPTURE, "a capture of a real call was not as predicted")
         self.ready = False
         is_alike = self.executable != NULL and recording.shape == self.origin.shape
         if not is_alike or cuda.cuGraphExecUpdate_v2(self.executable, recording.graph, &result) != cu.SUCCESS:
@@ -236,6 +236,6 @@ cdef class Instance:
             check_cuda(status, "instantiating the plan's CUDA graph")
             destroy(self.executable)
             self.executable, self.origin = executable, recording
-        memcpy(self.words, words, template.program.width * 8)
+        memcpy(self.words, words, recipe.step_graph.width * 8)
         self.current, self.ready = recording, True
         return True

@@ -1,5 +1,6 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
+from cudnn_fe._backend.device cimport Buffer, Device
 from cudnn_fe._runtime.arrays cimport MAX_RANK, View
 
 
@@ -19,4 +20,6 @@ cdef class Slot:
     cdef int check_place(self, View* view, int device) except -1
     cdef int check_layout(self, View* view) except -1
     cdef object take_scalar(self, object argument, uint64_t* word, const void** source)
+    cdef Buffer upload(self, object array, Device device)
+    cdef int64_t extent(self, object array, View* view) except -1
     cdef int refuse(self, str problem) except -1

@@ -13,7 +13,6 @@ from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport dlpack as dl
-from cudnn_fe._backend.device cimport Device
 from cudnn_fe._runtime.arrays cimport as_tuple, dense_bytes, element_name, element_of, on_host, reader_of
 
 cdef uint32_t FLOAT32 = element_of("float32")
@@ -52,20 +51,39 @@ cdef class Slot:
     def image(self, array, Device device) -> bytes:
         """The memory that a checked array spans, from the host or from its device."""
         cdef View view
-        cdef int64_t size = self.size
         _owner = self.view(array, &view, NULL)
-        self.check_layout(&view)
-        if self.ragged:
-            size = min(size, dense_bytes(&view))
-            if size < 0:
-                self.refuse("a ragged array must have no gaps to be copied")
-        require_storage(array, self.label)
+        cdef int64_t size = self.extent(array, &view)
         if on_host(&view):
-            if view.address == 0 and size:
-                self.refuse("the array has no memory")
             return (<char*>view.address)[:size]
         self.check_place(&view, device.index if device is not None else -1)
         return (<Device?>device).download(view.address, size)
+
+    def image_size(self, array) -> int:
+        cdef View view
+        _owner = self.view(array, &view, NULL)
+        return self.extent(array, &view)
+
+    cdef Buffer upload(self, object array, Device device):
+        """A copy on the device of an array in host memory."""
+        cdef View view
+        _owner = self.view(array, &view, NULL)
+        cdef int64_t size = self.extent(array, &view)
+        cdef Buffer buffer = Buffer(device, self.size)
+        buffer.write(<const char*>view.address, size)
+        return buffer
+
+    cdef int64_t extent(self, object array, View* view) except -1:
+        """Check an array that is to be copied, and give the number of its bytes."""
+        cdef int64_t size = self.size
+        self.check_layout(view)
+        if self.ragged:
+            size = min(size, dense_bytes(view))
+            if size < 0:
+                self.refuse("a ragged array must have no gaps to be copied")
+        require_storage(array, self.label)
+        if on_host(view) and view.address == 0 and size:
+            self.refuse("the array has no memory")
+        return size
 
     cdef int refuse(self, str problem) except -1:
         raise BindingError(f"{self.label}: {problem}")

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from cudnn_fe._backend.device cimport Buffer, Device
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.replay cimport Instance, Template
+from cudnn_fe._runtime.replay cimport Instance, ReplayRecipe
 
 cdef enum:
     MOST_INSTANCES = 8
@@ -17,7 +17,7 @@ cdef class Workspace:
 
 
 cdef class Lane:
-    cdef Template template
+    cdef ReplayRecipe recipe
     cdef Workspace workspace
     cdef list instances
     cdef int64_t calls, misses

@@ -31,17 +31,17 @@ cdef Workspace workspace_of(Device device, object key):
 cdef class Lane:
     """A plan on one stream. Launches of one CUDA graph never overlap, so streams do not share instances."""
 
-    def __cinit__(self, Template template not None):
-        self.template, self.instances = template, []
+    def __cinit__(self, ReplayRecipe recipe not None):
+        self.recipe, self.instances = recipe, []
 
     cdef Buffer reserve(self, void* stream):
         if self.workspace is None:
-            self.workspace = workspace_of(self.template.program.device, stream_id(stream))
-        return self.workspace.reserve(self.template.program.workspace_size)
+            self.workspace = workspace_of(self.recipe.step_graph.device, stream_id(stream))
+        return self.workspace.reserve(self.recipe.step_graph.workspace_size)
 
     cdef Instance instance_for(self, uint64_t* words):
         """An instance that is aimed at this call, or None if it must run directly."""
-        cdef size_t size = self.template.program.width * 8
+        cdef size_t size = self.recipe.step_graph.width * 8
         cdef Instance instance
         self.calls += 1
         for instance in self.instances:
@@ -60,14 +60,14 @@ cdef class Lane:
         cdef uint64_t digest = 0
         cdef bint recurs = False
         cdef Py_ssize_t index
-        for index in range(self.template.program.width):
+        for index in range(self.recipe.step_graph.width):
             digest = (digest ^ words[index]) * 0x9E3779B97F4A7C15ULL
         for index in range(MOST_INSTANCES):
             recurs |= self.missed[index] == digest
         self.missed[self.misses % MOST_INSTANCES] = digest
         self.misses += 1
         if not self.instances or (recurs and len(self.instances) < MOST_INSTANCES):
-            instance = Instance(self.template)
+            instance = Instance(self.recipe)
             self.instances.append(instance)
             return instance
         for instance in self.instances:

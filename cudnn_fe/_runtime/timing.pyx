@@ -1,14 +1,14 @@
-"""Times a program on the GPU's own clock."""
+"""Times a step graph on the GPU's own clock."""
 
 from libc.stdint cimport uint64_t
 
 from cudnn_fe._backend.device cimport Worker
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.program cimport Program
+from cudnn_fe._runtime.step_graph cimport StepGraph
 from cudnn_fe._runtime.recording cimport capture
 
 
-def gpu_seconds(Program program not None, list call not None, int repeats, int rounds) -> float:
+def gpu_seconds(StepGraph step_graph not None, list call not None, int repeats, int rounds) -> float:
     """The least time of one call, given as its words, over some rounds. It returns when the GPU has finished.
 
     A round is one CUDA graph of `repeats` calls, so the host's cost of launching is not in it.
@@ -20,15 +20,15 @@ def gpu_seconds(Program program not None, list call not None, int repeats, int r
     cdef void* events[2]
     cdef int status
     cdef float milliseconds, least = 1e30
-    program.require_device()
-    if len(call) != program.width or repeats < 1 or rounds < 1:
-        raise ValueError(f"the program takes {program.width} words, at least once")
-    cdef Worker worker = program.device.worker()
+    step_graph.require_device()
+    if len(call) != step_graph.width or repeats < 1 or rounds < 1:
+        raise ValueError(f"the step graph takes {step_graph.width} words, at least once")
+    cdef Worker worker = step_graph.device.worker()
     events[0] = events[1] = NULL
-    with program.device.activated(), nogil:
+    with step_graph.device.activated(), nogil:
         try:
             with gil:
-                capture(program, words, repeats, &graph)
+                capture(step_graph, words, repeats, &graph)
             check_cuda(cuda.cuGraphInstantiateWithFlags(&executable, graph, 0), "instantiating the plan's CUDA graph")
             check_cuda(cuda.cuEventCreate(&events[0], 0) or cuda.cuEventCreate(&events[1], 0), "creating an event")
             for _ in range(rounds):

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 import cudnn_fe as fe
 from cudnn_fe._backend import limits
 from cudnn_fe._backend.errors import SET_BY_INIT
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.tensor import declaration_of
 from cudnn_fe._runtime.arrays import describe
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._execution import Executor, Number
@@ -145,9 +147,11 @@ class Declaring(Executor):
             return
         real, virtual = self._core.get_io_data_type(), self._core.get_intermediate_data_type()
         for core, result in self._tensors.items():
-            if result._takes_graph_type and core._declared()[0] is not (kind := virtual if core.is_virtual else real):
+            if result._takes_graph_type and declaration_of(core)[0] is not (
+                kind := virtual if core.is_virtual else real
+            ):
                 core.set_data_type(kind)
-        self._core._resolve()
+        definition_of(self._core).resolve()
         for core, result in self._tensors.items():
             if (
                 result._layout is not None

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
 from cudnn_fe._backend.data_types import BITS
+from cudnn_fe._graph.attributes import given_fields
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe.compat._execution import Binder
 
 if TYPE_CHECKING:
@@ -19,8 +21,8 @@ _TABLES = ("SEQ_LEN_Q", "SEQ_LEN_KV", "CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", "Page_tab
 
 
 def _ports(graph: fe.Graph) -> Iterator[tuple[dict[str, Any], str, Any]]:
-    for node in graph._nodes:
-        values = {field.name: value for field, value in node.declared._given()}
+    for node in definition_of(graph).nodes:
+        values = {field.name: value for field, value in given_fields(node.declared)}
         yield from ((values, name, value) for name, value in values.items())
 
 
@@ -28,10 +30,10 @@ def binder(
     plan: fe.Plan, graph: fe.Graph, tensors: Mapping[fe.Tensor_attributes, tensor], defaults: Mapping[tensor, Any]
 ) -> Binder:
     """Tensors are matched by uid, since a plan that was loaded, or given other shapes, has tensors of its own."""
-    tables = {offsets.get_uid() for x in graph._used if (offsets := x.get_ragged_offset()) is not None}
+    tables = {offsets.get_uid() for x in definition_of(graph).used if (offsets := x.get_ragged_offset()) is not None}
     tables |= {value.get_uid() for _, name, value in _ports(graph) if name in _TABLES}
     paged = {value.get_uid() for values, name, value in _ports(graph) if f"Page_table_{name}" in values}
-    spelled = {core.get_uid(): x for core, x in tensors.items() if core.has_uid() and core in graph._used}
+    spelled = {core.get_uid(): x for core, x in tensors.items() if core.has_uid() and core in definition_of(graph).used}
     names = [x.name for x in plan.inputs + plan.outputs]
     demands = []
     for core in plan.inputs + plan.outputs:

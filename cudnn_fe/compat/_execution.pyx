@@ -17,7 +17,7 @@ from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.arrays cimport View, as_tuple, dense_bytes, element_name, element_of, on_host
 from cudnn_fe._runtime.captures cimport run_captured
 from cudnn_fe._runtime.launcher cimport Launcher
-from cudnn_fe._runtime.program cimport allocate
+from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.slots cimport Slot
 from cudnn_fe.compat._handles cimport Handle, handle_of
 
@@ -169,7 +169,7 @@ cdef class Binder:
 
     def __cinit__(self, Launcher plan not None, list demands not None):
         cdef Operand operand
-        if plan.program is None or len(demands) != len(plan.slots):
+        if plan.step_graph is None or len(demands) != len(plan.slots):
             raise UsageError("a binder needs a built plan, and one demand for each of its arguments")
         self.plan, self.operands, self.by_key, self.workspace = plan, [], {}, Operand()
         for index, (keys, least_size, alignment, default) in enumerate(demands):
@@ -179,7 +179,7 @@ cdef class Binder:
             operand.alignment, operand.default = alignment, default
             self.operands.append(operand)
             self.by_key.update(dict.fromkeys(keys, operand))
-        self.workspace.slot, self.workspace.least_size = plan.workspace_slot, plan.program.workspace_size
+        self.workspace.slot, self.workspace.least_size = plan.workspace_slot, plan.step_graph.workspace_size
         self.workspace.alignment = WORKSPACE_ALIGNMENT
 
     cdef Operand operand_for(self, object key):
@@ -197,7 +197,7 @@ cdef class Binder:
         """Check a call and write its words. Returns what must be kept while they are in use."""
         cdef Launcher plan = self.plan
         cdef Operand operand
-        cdef Py_ssize_t index, width = plan.program.width
+        cdef Py_ssize_t index, width = plan.step_graph.width
         cdef list owners = None
         memcpy(words, plan.blank_call, width * 8)
         memset(bound, 0, width)
@@ -220,12 +220,12 @@ cdef class Binder:
                 if operand.default is None:
                     operand.slot.refuse(f"no buffer is bound to its uid, {self.uid_of(operand)}")
                 owners = self.bind(operand, operand.default, words, bound, stream, owners)
-        if workspace is not None and plan.program.workspace_size:
+        if workspace is not None and plan.step_graph.workspace_size:
             owner = self.workspace.take(workspace, &words[width - 1], plan.device, stream)
             if owner is not None:
                 owners = [owner, owners]
-        if plan.program.device is None:
-            plan.program.require_device()
+        if plan.step_graph.device is None:
+            plan.step_graph.require_device()
         return owners
 
     cdef inline list bind(self, Operand operand, object buffer, uint64_t* words, char* bound, void* stream, owners):
@@ -242,7 +242,7 @@ cdef class Binder:
         """Launch a call or, given `recorded`, make a CUDA graph of it."""
         cdef uint64_t room[2 * WORDS_ON_STACK]  # the words, then a byte for each that says whether it is bound
         cdef uint64_t* words = room
-        cdef Py_ssize_t width = self.plan.program.width
+        cdef Py_ssize_t width = self.plan.step_graph.width
         if width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(width, 9)
         try:
@@ -257,11 +257,11 @@ cdef class Binder:
 
 cdef int capture(Launcher plan, uint64_t* words, bint has_workspace, void** graph) except -1:
     """Capturing serves every engine, and ties the plan's life to the graph's and to that of its copies."""
-    cdef Worker worker = plan.program.device.worker()
-    with plan.program.device.activated():
+    cdef Worker worker = plan.step_graph.device.worker()
+    with plan.step_graph.device.activated():
         check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "starting a capture")
         try:
-            run_captured(plan.program, words, worker.stream, plan.program.workspace_size and not has_workspace, plan)
+            run_captured(plan.step_graph, words, worker.stream, plan.step_graph.workspace_size and not has_workspace, plan)
         finally:
             status = cuda.cuStreamEndCapture(worker.stream, graph)
         return check_cuda(status, "capturing the plan")
@@ -279,7 +279,7 @@ cdef int embed(Binder binder, object buffers, object workspace, object cuda_grap
         raise UsageError(f"{cuda_graph} is no CUDA graph")
     try:
         binder.run(buffers, None, workspace, NULL, &recorded)
-        with binder.plan.program.device.activated():
+        with binder.plan.step_graph.device.activated():
             check_cuda(cuda.cuGraphGetNodes(graph, NULL, &count), "listing the CUDA graph's nodes")
             if count == 1:
                 check_cuda(cuda.cuGraphGetNodes(graph, &old, &count) or cuda.cuGraphNodeGetType(old, &kind), "a query")
@@ -364,6 +364,6 @@ cdef class Executor:
             if len(self.binders) >= MOST_BINDERS:
                 del self.binders[next(iter(self.binders))]
             self.binders[key] = binder
-        if index is None and not overrides and binder.plan.program.device is not None:
+        if index is None and not overrides and binder.plan.step_graph.device is not None:
             self.usual = binder
         return binder

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
-from cudnn_fe._graph.attributes import Input, Option, Output
+from cudnn_fe._graph.attributes import Input, Option, Output, given_fields
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._declaring import Declaring
@@ -33,7 +34,7 @@ class Node:
 class Introspection(Declaring):
     @property
     def nodes(self) -> list[Node]:
-        return [self._node(node) for node in self._core._nodes]
+        return [self._node(node) for node in definition_of(self._core).nodes]
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -49,8 +50,8 @@ class Introspection(Declaring):
         return next((self._spelled(x) for x in self._core.tensors if x.has_uid() and x.get_uid() == name_or_uid), None)
 
     def get_inputs(self) -> list[Tensor]:
-        written = self._core._written()
-        return [self._spelled(core) for core in self._core._declared if core not in written]
+        written = definition_of(self._core).written()
+        return [self._spelled(core) for core in definition_of(self._core).declared if core not in written]
 
     def get_outputs(self) -> list[Tensor]:
         return [x for node in self.nodes for x in node.outputs.values() if not x.is_virtual]
@@ -85,7 +86,7 @@ class Introspection(Declaring):
         }
 
     def _node(self, node: Any) -> Node:
-        given = node.declared._given()
+        given = given_fields(node.declared)
         inputs, outputs = (
             {f.name: [*map(self._spelled, x)] if f.many else self._spelled(x) for f, x in given if isinstance(f, side)}
             for side in (Input, Output)

@@ -7,12 +7,16 @@ from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
+from cudnn_fe._api.staged import staged_plan
+from cudnn_fe._backend.arguments import list_of, natural
 from cudnn_fe._backend.errors import SET_BY_INIT
 from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._backend.text import parse_json
-from cudnn_fe._declaring import Attempt
-from cudnn_fe._graph.lowering import Target
-from cudnn_fe._plans.filters import list_of, natural
+from cudnn_fe._compile.arguments import own_tensors
+from cudnn_fe._compile.placing import UndoOnFailure, destination
+from cudnn_fe._graph import document
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.expansion import Target
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat import _handles, _resources
 from cudnn_fe.compat._attention import Attention
@@ -96,12 +100,12 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         """A hash of the graph, with its uids, names and GPU; without dims and strides if shapes are dynamic."""
         self._settle()
         if self._is_dynamic:
-            described = self._core._to_dict()
+            described = document.to_dict(self._core)
             for tensor in described["tensors"]:
                 tensor.pop("dim", None), tensor.pop("stride", None)
             text = json.dumps(described).encode()
         else:
-            text = self._core.key() + repr([(x.name, x.get_uid()) for x in self._core._used]).encode()
+            text = self._core.key() + repr([(x.name, x.get_uid()) for x in definition_of(self._core).used]).encode()
         return int.from_bytes(blake2b(text + repr(self._device()).encode(), digest_size=8).digest(), "little")
 
     @translated
@@ -109,9 +113,9 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         """Check the graph, infer what is unset, and apply attention's rules of support, as programs expect here."""
         self._settle()
         self._core.validate()
-        for node in self._core._nodes:
+        for node in definition_of(self._core).nodes:
             if node.operation.tag.startswith("SDPA") and not self._is_lowered:
-                node.check_support(Target(self._core._where().sm, cudnn_version(), self._takes_shapes))
+                node.check_support(Target(destination(self._core).sm, cudnn_version(), self._takes_shapes))
 
     @translated
     def build_operation_graph(self) -> None:
@@ -181,10 +185,11 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
     ) -> fe.Plan:
         """The native `Graph.compile`, whose plan has the fast calls. Options may use the peer's enums."""
         listed = [None if side is None else map(self._native, side) for side in (inputs, outputs)]
-        sides = self._core._own(listed[0], "inputs"), self._core._own(listed[1], "outputs")
+        definition = definition_of(self._core)
+        sides = own_tensors(definition, listed[0], "inputs"), own_tensors(definition, listed[1], "outputs")
         if isinstance(options.get("knobs"), dict):
             options["knobs"] = {self._native(kind): value for kind, value in options["knobs"].items()}
-        with Attempt(self._core, sides[1]):
+        with UndoOnFailure(self._core, sides[1]):
             self._settle()
             plan = self._core.compile(*sides, **{name: self._native(value) for name, value in options.items()})
         self._is_final = True
@@ -311,7 +316,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
             self.build_plans()
         plan = self._loaded
         if plan is None:
-            plan = self._core._chosen_plan() if index is None else self._core._plan_at(index)
+            plan = staged_plan(self._core, index)
         elif index:
             raise UsageError(f"there is no plan {index}: a graph that was deserialized has one")
         if device is not None and plan.path is None:  # it was built for device properties

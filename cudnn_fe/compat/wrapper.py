@@ -7,6 +7,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 from cudnn_fe._backend.errors import SET_BY_INIT
+from cudnn_fe._compile.placing import destination
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import is_array
 from cudnn_fe.compat._enums import heur_mode
@@ -194,5 +195,5 @@ class Graph:
     def _allocate(self, x: tensor) -> Any:
         import torch
 
-        device = torch.device("cuda", self._entered()._core._where().index)  # type: ignore[union-attr]
+        device = torch.device("cuda", destination(self._entered()._core).index)  # type: ignore[union-attr]
         return torch.empty_strided(x.dim, x.stride, dtype=_cudnn_to_torch_data_type(x.data_type), device=device)

@@ -9,10 +9,11 @@ import numpy as np
 
 from cudnn_fe._backend.data_types import BITS, require_storage
 from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, Error, NotSupportedError
-from cudnn_fe._graph.builder import Builder
+from cudnn_fe._graph.builder import Builder, definition_of
+from cudnn_fe._graph.expansion import Target, expansion
 from cudnn_fe._graph.layout import span
-from cudnn_fe._graph.lowering import Target, expansion
 from cudnn_fe._graph.node import Node
+from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe.reference._types import Array, numpy_type, round_to, widen
 
@@ -45,17 +46,17 @@ def evaluate(graph: Builder, arrays: Mapping[Tensor_attributes, Any] | None = No
     """
     if not isinstance(graph, Builder) or not isinstance(arrays, Mapping | None):
         raise ArgumentTypeError("evaluate takes a graph, and a mapping from its tensors to arrays")
-    graph._resolve()
-    written = graph._written()
+    definition_of(graph).resolve()
+    written = definition_of(graph).written()
     for tensor in arrays or ():
-        if not isinstance(tensor, Tensor_attributes) or not graph._owns(tensor):
+        if not isinstance(tensor, Tensor_attributes) or not definition_of(graph).owns(tensor):
             raise BindingError(f"{tensor!r} is not a tensor of this graph")
         if tensor in written:
             raise BindingError(f"{tensor!r} is a result of the graph, so it takes no array")
     evaluation = Evaluation(arrays or {})
     with np.errstate(all="ignore"):
         evaluation.run(graph)
-    return {tensor: evaluation.value(tensor) for tensor in graph._used if tensor in written}
+    return {tensor: evaluation.value(tensor) for tensor in definition_of(graph).used if tensor in written}
 
 
 class Evaluation:
@@ -64,7 +65,7 @@ class Evaluation:
         self.values: dict[Tensor_attributes, Array] = {}
 
     def run(self, graph: Builder) -> None:
-        for node in graph._nodes:
+        for node in definition_of(graph).nodes:
             if node.operation.tag not in self.meanings:
                 self.run(expansion(node, _TARGET))
                 continue
@@ -94,18 +95,20 @@ class Evaluation:
     def value(self, tensor: Tensor_attributes) -> Array:
         if tensor in self.values:
             return self.values[tensor]
-        if tensor._base is None:
+        if (base := Storage(tensor).base) is None:
             self.values[tensor] = self._input(tensor)
         else:
-            first = tensor._byte_offset * 8 // BITS[tensor.get_data_type()]
-            self.values[tensor] = view(self.value(tensor._base), tensor._base, tensor, first)
+            first = Storage(tensor).byte_offset * 8 // BITS[tensor.get_data_type()]
+            self.values[tensor] = view(self.value(base), base, tensor, first)
         return self.values[tensor]
 
     def _input(self, tensor: Tensor_attributes) -> Array:
         data_type = tensor.get_data_type()
-        if tensor._contents is not None:
-            return np.frombuffer(tensor._contents, numpy_type(data_type)).reshape(tensor.dim)
-        given = self.given.get(tensor, tensor.get_pass_by_value() if tensor._array is None else tensor._array)
+        if (contents := Storage(tensor).contents) is not None:
+            return np.frombuffer(contents, numpy_type(data_type)).reshape(tensor.dim)
+        given = self.given.get(
+            tensor, tensor.get_pass_by_value() if Storage(tensor).array is None else Storage(tensor).array
+        )
         if given is None:
             raise BindingError(f"there is no array for {tensor!r}")
         try:

@@ -14,8 +14,10 @@ from attention_cases import MODIFIERS, Case, define, random_case
 from support import BFLOAT16, FLOAT, HALF, INT32, random_inputs
 
 import cudnn_fe as fe
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.expansion import Target, primitives
 from cudnn_fe._graph.key import structure
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.storage import Storage
 
 H100 = Target(90, 91900)
 TOP_LEFT, BOTTOM_RIGHT = fe.DiagonalAlignment
@@ -79,7 +81,7 @@ def test_lowering_leaves_the_users_tensors_alone():
 def test_alibi_slopes_belong_to_the_plan():
     g = attention(alibi_mask=True, causal_mask=True)
     tensors = {x for node in primitives(g, H100) for port in node.operation.inputs for x in node.tensors(port)}
-    (slopes,) = (np.frombuffer(x._contents, np.float32).tolist() for x in tensors if x._contents)
+    (slopes,) = (np.frombuffer(Storage(x).contents, np.float32).tolist() for x in tensors if Storage(x).contents)
     assert slopes == [1 / 4, 1 / 16, 1 / 64, 1 / 256]
 
 
@@ -101,7 +103,7 @@ def test_shorthands_mean_their_bounds():
 
 def test_the_bottom_right_flag_alone_masks_fp8_backward():
     g, tensors = define(Case(True, "FP8_E4M3", d_qk=128, d_v=128, s_kv=128))
-    g._nodes[0].declared.set_causal_mask_bottom_right(True)
+    definition_of(g).nodes[0].declared.set_causal_mask_bottom_right(True)
     modes = [node.attributes.mode.name for node in primitives(g, Target(100, 91900)) if node.port("OUT_0")]
     assert modes.count("BINARY_SELECT") == 1 and tensors["dq"].dim == tensors["q"].dim
 

@@ -8,7 +8,8 @@ from attention_memory import Memory
 from attention_oracle import mismatches, random_data, solve
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.expansion import Target, primitives
 from cudnn_fe._ops.attention import rules
 from cudnn_fe.reference._evaluate import Evaluation
 
@@ -34,7 +35,11 @@ def prepared(c):
 
 
 def arrays(g, tensors, data):
-    return {tensor: data[name] for name, tensor in tensors.items() if name in data and tensor not in g._written()}
+    return {
+        tensor: data[name]
+        for name, tensor in tensors.items()
+        if name in data and tensor not in definition_of(g).written()
+    }
 
 
 def by_formula(c, data):

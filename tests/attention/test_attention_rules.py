@@ -4,7 +4,8 @@ import pytest
 from attention_cases import Case, define
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.expansion import Target, primitives
 from cudnn_fe._ops.attention.rules import RULES
 
 BACKWARD = Case(backward=True)
@@ -123,7 +124,7 @@ REFUSALS = [
 def lowered(c, edit, target):
     g, tensors = define(c)
     if edit:
-        edit(tensors, g._nodes[0].declared)
+        edit(tensors, definition_of(g).nodes[0].declared)
     return primitives(g, target)
 
 
@@ -174,5 +175,5 @@ def test_ragged_stats_of_one_query_avoid_the_faulty_kernel(version, queries):
 def test_the_pinned_engine(sm, version, choice):
     g, _ = define(BACKWARD.but(deterministic=True))
     g.validate()
-    pinned = g._nodes[0].pinned_engine(Target(sm, version))
+    pinned = definition_of(g).nodes[0].pinned_engine(Target(sm, version))
     assert (pinned and (pinned[0], pinned[1][fe.KnobType.KERNEL_CFG], len(pinned[1]))) == choice

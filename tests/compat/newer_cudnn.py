@@ -52,10 +52,12 @@ def without_uids(graph):
 
 
 def lowered(cudnn, g):
-    from cudnn_fe._plans.engines import serialize
+    from cudnn_fe._cudnn.engines import serialize
 
     g.build([cudnn.heur_mode.A])
-    data = serialize(g._plan(None)._build.program.steps[0].plan) if cudnn is ours else bytes(g.serialize())
+    data = (
+        serialize(g._plan(None)._contents.compiled.step_graph.steps[0].code) if cudnn is ours else bytes(g.serialize())
+    )
     graph, _ = json.JSONDecoder().raw_decode(data.decode("latin-1").split('"operationGraph":')[1])
     return sorted(g.get_plan_name_at_index(0).split("_")), without_uids(graph)
 

@@ -32,7 +32,7 @@ def test_lowering_with_the_newest_wheel(tmp_path):
 
 @pytest.mark.parametrize("name", CASES)
 def test_an_older_cudnn_is_told_the_version(name):
-    from cudnn_fe._graph.lowering import Target, primitives
+    from cudnn_fe._graph.expansion import Target, primitives
 
     g = attention(ours, **CASES[name][1])
     with pytest.raises(ours.cudnnGraphNotSupportedError, match=f"needs cuDNN {CASES[name][0]}"):

@@ -3,7 +3,7 @@ import pytest
 from support import HALF, INT32, assert_invalid, assert_reference, column_major, exact_graph, profile, verify
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.expansion import Target, primitives
 
 Mode = fe.MoeGroupedMatmulMode
 ROWS, WEIGHT = 64, (3, 128, 128)

@@ -8,7 +8,7 @@ import pytest
 from support import HALF
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.expansion import Target, primitives
 
 PORTS_AND_METHODS = {
     "AdaLayernorm": "X SCALE BIAS EPSILON Y MEAN INV_VARIANCE set_forward_phase set_epsilon",

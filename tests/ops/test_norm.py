@@ -13,7 +13,8 @@ from support import (
 )
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.expansion import Target, primitives
 
 TRAINING = fe.NormFwdPhase.TRAINING
 IMAGE, CHANNELS = (4, 32, 6, 6), (1, 32, 1, 1)
@@ -155,7 +156,7 @@ def test_batchnorm_over_two_gpus_builds(is_backward):
         outputs = present(g.batchnorm(nhwc(g, IMAGE), *per_channel(g, 2), 1e-5, peer_stats=peers))
     assert set(peers) < set(g.compile(outputs=outputs).inputs)
     with pytest.raises(fe.NotSupportedError, match="over several GPUs"):
-        fe.reference.evaluate(g, random_inputs(g._declared))
+        fe.reference.evaluate(g, random_inputs(definition_of(g).declared))
 
 
 def test_batchnorm_inference_in_its_pattern(device):

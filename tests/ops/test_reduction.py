@@ -4,7 +4,7 @@ import pytest
 from support import FLOAT, HALF, assert_reference, exact_graph, nhwc, profile, verify
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.expansion import Target, primitives
 
 Reduction, Resample = fe.ReductionMode, fe.ResampleMode
 

@@ -15,7 +15,7 @@ from support import (
 )
 
 import cudnn_fe as fe
-from cudnn_fe._graph.lowering import Target, primitives
+from cudnn_fe._graph.expansion import Target, primitives
 
 IMAGE = (4, 32, 6, 6)
 

@@ -6,6 +6,7 @@ import random
 from support import BFLOAT16, FLOAT, HALF, channels_last, column_major, row_major
 
 import cudnn_fe as fe
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import packed
 
 SIZES = [1, 2, 3, 4, 5, 8, 8, 8, 16, 16, 24, 40, 72, 136]
@@ -180,11 +181,11 @@ def random_fusion(seed, device):
     chain = [getattr(fusion, core)()]
     steps = [rng.choice(STEPS) for _ in range(rng.choice([0, 1, 1, 2, 2, 3]) or core == "none")]
     for step in steps + ["reduction"] * (rng.random() < 0.15):
-        g._resolve()
+        definition_of(g).resolve()
         chain.append(getattr(fusion, step)(chain[-1]))
     second = rng.choice(chain[core == "none" :] + chain[-1:] * 6)
     outputs = list(dict.fromkeys([chain[-1], second if rng.random() < 0.9 else fusion.activation(rng.choice(chain))]))
-    g._resolve()
+    definition_of(g).resolve()
     for y in outputs:
         y.set_output(True).set_stride(fusion.stride(y.dim))
         if rng.random() < 0.15:

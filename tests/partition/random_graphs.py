@@ -6,6 +6,7 @@ import random
 from support import FLOAT, HALF, channels_last, row_major
 
 import cudnn_fe as fe
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import packed
 
 SHAPES = [(24,), (16, 24), (5, 7), (2, 16, 8), (3, 5, 7), (2, 8, 4, 4), (2, 3, 5, 4), (2, 2, 3, 2, 8)]
@@ -102,7 +103,7 @@ def random_graph(seed, device, steps=4):
     while len(pool) <= steps:
         if (y := getattr(grower, rng.choice(STEPS))(rng.choice(pool[-1:] * 3 + pool))) is not None:
             pool.append(y)
-            g._resolve()
+            definition_of(g).resolve()
     ends = dict.fromkeys([pool[-1], rng.choice(pool[1:])])
     outputs = [g.identity(x).set_stride(row_major(x.dim)).set_output(True) for x in ends]
     g.validate()

@@ -115,8 +115,11 @@ def test_a_loaded_plan_gives_the_same_values():
 def test_autotuning_times_fusing_against_splitting():
     g, y = mlp(0)
     plan = verify(g, [y], tolerance=ROUNDED_TWICE, autotune=True, heuristics=[fe.HeurMode.FALLBACK])
-    seconds = plan._build.details["seconds"]
-    assert len(plan._build.choices) == {"fused": 2, "split": 4}[min(("fused", "split"), key=seconds.__getitem__)]
+    seconds = plan._contents.compiled.details["seconds"]
+    assert (
+        len(plan._contents.compiled.choices)
+        == {"fused": 2, "split": 4}[min(("fused", "split"), key=seconds.__getitem__)]
+    )
 
 
 @pytest.mark.gpu

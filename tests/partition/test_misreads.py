@@ -8,7 +8,8 @@ from random_fusions import random_fusion
 from support import BFLOAT16, FLOAT, HALF, nhwc, profile, verify, verify_every_engine
 
 import cudnn_fe as fe
-from cudnn_fe._plans.lowered import Lowered
+from cudnn_fe._compile.placing import place
+from cudnn_fe._cudnn.fusion import LoweredFusion
 
 FULL, COLUMN, IMAGE = [2, 4, 8], [2, 4, 1], [2, 8, 3, 3]
 STRIDES, LOADING = "would take the strides of", "would not load"
@@ -215,7 +216,7 @@ def objection(define, engine, *notes):
     g = fe.Graph(io_data_type=HALF, device=profile())
     define(g).set_output(True)
     g.validate()
-    return Lowered(g._job()).objection(SimpleNamespace(engine=engine, notes=set(notes)))
+    return LoweredFusion(place(g)).objection(SimpleNamespace(engine=engine, notes=set(notes)))
 
 
 @pytest.mark.cudnn

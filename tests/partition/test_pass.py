@@ -9,10 +9,12 @@ from random_graphs import random_graph
 from support import FLOAT, HALF, assert_close, profile, random_inputs
 
 import cudnn_fe as fe
-from cudnn_fe._plans.job import Request
-from cudnn_fe._plans.partition.arena import Arena
-from cudnn_fe._plans.partition.compose import partition
-from cudnn_fe._plans.partition.parts import Judge
+from cudnn_fe._compile.arguments import call_order
+from cudnn_fe._compile.linking import cudnn_support, partition
+from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.placing import place
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._schedule.arena import Arena
 from cudnn_fe.reference._types import numpy_type
 
 pytestmark = pytest.mark.cudnn
@@ -20,8 +22,8 @@ pytestmark = pytest.mark.cudnn
 
 def split(g, eagerly=True):
     g.validate()
-    judge = Judge(g._job(), Request())
-    return judge, partition(judge, eagerly)
+    support = cudnn_support(place(g), CompileOptions())
+    return support, partition(support, eagerly)
 
 
 def evaluate_parts(parts, arena, values):
@@ -41,9 +43,9 @@ def evaluate_parts(parts, arena, values):
         return np.ndarray(dim, dtype, data, offset, [step * dtype.itemsize for step in stride])
 
     for part in parts:
-        pairs = zip(part.job.arguments, part.arguments, strict=True)
+        pairs = zip(part.placed.arguments, part.arguments, strict=True)
         arrays = {tensor: strided(x.memory, x.dim, x.stride, x.byte_offset) for tensor, x in pairs}
-        written = part.graph._written()
+        written = definition_of(part.graph).written()
         results = fe.reference.evaluate(part.graph, {x: array for x, array in arrays.items() if x not in written})
         for tensor in written & arrays.keys():
             arrays[tensor][...] = results[tensor]
@@ -68,11 +70,11 @@ def assert_nothing_live_is_shared(parts, arena, scratch):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graphs_keep_their_values(seed):
     g, outputs = random_graph(seed, profile())
-    judge, parts = split(g, eagerly=seed % 10 > 0)
-    assert all(judge.refusals[part.job.key] is None for part in parts)
+    support, parts = split(g, eagerly=seed % 10 > 0)
+    assert all(support.refusals[part.placed.key] is None for part in parts)
     arena = Arena(parts, [300] * len(parts))
     assert_nothing_live_is_shared(parts, arena, 300)
-    values = random_inputs(g._sides(judge.job)[0], seed=seed)
+    values = random_inputs(call_order(support.placed)[0], seed=seed)
     expected, actual = fe.reference.evaluate(g, values), evaluate_parts(parts, arena, values)
     for x in outputs:
         assert_close(actual[x], expected[x], x.data_type, 1e-5 if x.data_type is FLOAT else None, repr(g))
@@ -81,8 +83,8 @@ def test_random_graphs_keep_their_values(seed):
 @pytest.mark.parametrize("seed", range(60))
 def test_random_fusions_keep_their_values(seed):
     g, outputs, given = random_fusion(seed, profile())
-    judge, parts = split(g)
-    values = random_inputs(g._sides(judge.job)[0], given)
+    support, parts = split(g)
+    values = random_inputs(call_order(support.placed)[0], given)
     expected, actual = fe.reference.evaluate(g, values), evaluate_parts(parts, Arena(parts, [0] * len(parts)), values)
     for x in outputs:
         assert_close(actual[x], expected[x], g.get_io_data_type(), what=repr(g))
@@ -91,8 +93,8 @@ def test_random_fusions_keep_their_values(seed):
 def test_operands_whose_layouts_no_kernel_walks_together_are_copied():
     g = fe.Graph(io_data_type=FLOAT, device=profile())
     y = g.add(g.tensor([16, 40, 72]), g.tensor([1, 40, 72])).set_stride([2880, 1, 40]).set_output(True)
-    judge, parts = split(g)
-    values = random_inputs(g._sides(judge.job)[0])
+    support, parts = split(g)
+    values = random_inputs(call_order(support.placed)[0])
     assert_close(evaluate_parts(parts, Arena(parts, [0] * len(parts)), values)[y], sum(values.values()), FLOAT, 1e-6)
 
 

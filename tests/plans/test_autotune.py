@@ -4,8 +4,8 @@ from small import convolution, fusion
 from support import INT32, verify
 
 import cudnn_fe as fe
-from cudnn_fe._plans.autotune import Bench, agree
-from cudnn_fe._plans.job import Request
+from cudnn_fe._compile.autotune import ScratchArguments, agree
+from cudnn_fe._compile.options import CompileOptions
 
 
 @pytest.mark.gpu
@@ -13,7 +13,7 @@ from cudnn_fe._plans.job import Request
 def test_the_fastest_is_right_and_remembered(folder, since, define):
     g = define(0)
     plan = verify(g, [g.tensors[-1]], autotune=True, heuristics=[fe.HeurMode.A])
-    seconds = plan._build.details["seconds"]
+    seconds = plan._contents.compiled.details["seconds"]
     assert len(seconds) > 1 and seconds[plan.name] == min(seconds.values()) > 0
     fe.cache.clear()
     again = define(0).compile(autotune=True, heuristics=[fe.HeurMode.A])
@@ -23,9 +23,9 @@ def test_the_fastest_is_right_and_remembered(folder, since, define):
 @pytest.mark.gpu
 def test_a_candidate_that_disagrees_is_dropped():
     wrong, right = (fusion(0, scale=scale).compile() for scale in (2.5, 2.0))
-    builds = [wrong._build, right._build, right._build]
-    winner, times = Bench(right._job, Request()).race(builds)
-    assert winner is right._build and set(times) == {1, 2}
+    builds = [wrong._contents.compiled, right._contents.compiled, right._contents.compiled]
+    winner, times = ScratchArguments(right._contents.placed, CompileOptions()).race(builds)
+    assert winner is right._contents.compiled and set(times) == {1, 2}
 
 
 @pytest.mark.gpu

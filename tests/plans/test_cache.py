@@ -21,7 +21,7 @@ pytestmark = pytest.mark.cudnn
 
 def test_a_graph_defined_again_shares_the_build_but_not_the_names(since):
     first, second = convolution(name="one").compile(), convolution(name="two").compile()
-    assert first._build is second._build and since() == (1, 0, 1)
+    assert first._contents.compiled is second._contents.compiled and since() == (1, 0, 1)
     with pytest.raises(fe.BindingError, match="'two'"):
         second.execute(1 << 20, None, None)
 
@@ -55,8 +55,8 @@ def test_the_least_recently_used_is_evicted_and_its_plan_lives_on(device, since)
     fe.cache.configure(max_plans=2)
     evictions, plans = fe.cache.stats().evictions, [convolution(device, size).compile() for size in (8, 9, 8, 10)]
     assert (fe.cache.stats().plans, fe.cache.stats().evictions - evictions) == (2, 1)
-    assert convolution(device, 8).compile()._build is plans[0]._build
-    assert convolution(device, 9).compile()._build is not plans[1]._build
+    assert convolution(device, 8).compile()._contents.compiled is plans[0]._contents.compiled
+    assert convolution(device, 9).compile()._contents.compiled is not plans[1]._contents.compiled
     assert plans[1].to_bytes() and since() == (2, 0, 4)
 
 
@@ -67,7 +67,7 @@ def test_threads_that_ask_at_once_wait_for_one_build(since, max_plans):
 
     def ask(g):
         together.wait()
-        return g.compile()._build
+        return g.compile()._contents.compiled
 
     with ThreadPoolExecutor(6) as pool:
         assert len(set(pool.map(ask, [fusion() for _ in range(6)]))) == 1
@@ -81,7 +81,7 @@ def test_the_stages_share_the_cache_with_compile(folder, since):
     g = fusion()
     g.build()
     g.check_support()
-    assert g.get_plan_name() == name and g._planner._configs == [] and since()[1:] == (1, 1)
+    assert g.get_plan_name() == name and g._stages.candidates._configs == [] and since()[1:] == (1, 1)
 
 
 def test_never_build(since):
@@ -197,7 +197,7 @@ for count in itertools.count():
         for worker in workers:
             worker.kill(), worker.communicate()
     for entry in folder.glob("*.entry"):
-        fe._plans.container.unpack("cache entry", entry.read_bytes())
+        fe._compile.container.unpack("cache entry", entry.read_bytes())
     assert all(convolution(size=size).compile().name for size in range(8, 13)) and sum(since()) == 5
 
 

@@ -11,7 +11,7 @@ from small import convolution, fusion
 from support import HALF, assert_close, profile, python, random_inputs, run
 
 import cudnn_fe as fe
-from cudnn_fe._plans import container
+from cudnn_fe._compile import container
 
 pytestmark = pytest.mark.cudnn
 SAMPLES = Path(__file__).parent.parent / "samples"

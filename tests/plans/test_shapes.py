@@ -8,7 +8,7 @@ from small import convolution, fusion
 from support import HALF, assert_close, nhwc, profile, random_inputs, run, verify
 
 import cudnn_fe as fe
-from cudnn_fe._plans.engines import serialize
+from cudnn_fe._cudnn.engines import serialize
 
 pytestmark = pytest.mark.cudnn
 COMPILED = [fe.BehaviorNote.RUNTIME_COMPILATION]
@@ -53,7 +53,7 @@ def test_with_shapes(device, since, define):
         other = plan.with_shapes({plan.inputs[0]: ((1, rows, 64), stride)})
         other = fe.Plan.from_bytes(other.to_bytes(), device=device) if rows == 33 else other
         assert other.outputs[0].dim == (1, rows, 32) and plan.outputs[0].dim == (1, 64, 32)
-        assert bool(other._build.program.steps[0].overrides) == (define is plain)
+        assert bool(other._contents.compiled.step_graph.steps[0].overrides) == (define is plain)
         assert_right(other)
     assert since()[2] == (1 if define is plain else 2)  # a loaded plan has no kernel cache until it needs one
 
@@ -76,8 +76,8 @@ def test_a_kernel_is_not_shared_between_options(device):
         lambda g, a, b: g.relu(g.matmul(a, b), relu_upper_clip=a.dim[1] / 8), varying={"a": 1}, device=device
     )
     plans = [function.plan(host(1, rows, 64), host(1, 64, 32)) for rows in (32, 20)]
-    payloads = [json.loads(serialize(plan._build.program.steps[0].plan))["engine"] for plan in plans]
-    assert plans[1]._build.kernels is not plans[0]._build.kernels and payloads[0] != payloads[1]
+    payloads = [json.loads(serialize(plan._contents.compiled.step_graph.steps[0].code))["engine"] for plan in plans]
+    assert plans[1]._contents.compiled.kernels is not plans[0]._contents.compiled.kernels and payloads[0] != payloads[1]
     assert_right(plans[1])
 
 
@@ -177,7 +177,7 @@ def test_a_kernel_cache_never_gives_attention_the_shapes_of_another(device):
     for length in (130, 200):
         g = fe.Graph(io_data_type=HALF, device=device, kernel_cache=kernels)
         plan = verify(g, [attention(g, *(g.tensor([1, 2, length, 64]) for _ in "qkv"))])
-        files.append(json.loads(serialize(plan._build.program.steps[0].plan))["engine"]["payload"])
+        files.append(json.loads(serialize(plan._contents.compiled.step_graph.steps[0].code))["engine"]["payload"])
     assert files[0] != files[1]
 
 

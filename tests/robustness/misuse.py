@@ -27,6 +27,7 @@ from support import HALF, nhwc, profile
 
 import cudnn_fe as fe
 import cudnn_fe.compat as cudnn
+from cudnn_fe._compile.options import checked_options
 
 WEIGHT = np.ones((16, 3, 3, 16), np.float16).transpose(0, 3, 1, 2)
 GEOMETRY = {"padding": [1, 1], "stride": [1, 1], "dilation": [1, 1]}
@@ -252,7 +253,7 @@ CLASSES = [kind for kind, name, _ in TARGETS if not name]
 ENUMS = [x for module in (fe, cudnn) for x in map(module.__dict__.get, module.__all__) if isinstance(x, enum.EnumMeta)]
 # Accessors are generated, and there are a thousand of them; the rest get more turns.
 TURNS = TARGETS + [x for x in TARGETS if not hasattr(x[0], "_operation")] * 3
-OPTIONS = list(inspect.signature(fe.Graph._request).parameters)
+OPTIONS = list(inspect.signature(checked_options).parameters)
 
 
 def arguments_for(function, name, world):

@@ -23,9 +23,10 @@ from support import FLOAT, HALF, INT32, nhwc, profile, random_inputs
 
 import cudnn_fe as fe
 from cudnn_fe.__main__ import inspect
+from cudnn_fe._compile import container
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import order_of, span
 from cudnn_fe._graph.registry import OPERATIONS
-from cudnn_fe._plans import container
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 NUMBERS = [
@@ -143,7 +144,7 @@ def chain(steps):
     g = fe.Graph(io_data_type=HALF)
     x = nhwc(g, (2, 16, 8, 8))
     for add in steps:
-        results = add(g, x.set_output(False) if x in g._written() else x)
+        results = add(g, x.set_output(False) if x in definition_of(g).written() else x)
         results = [y.set_output(True) for y in (results if isinstance(results, tuple) else [results]) if y]
         g.validate()
         x = results[0] if results[0].dim == x.dim else x
@@ -257,8 +258,10 @@ def graph(seed, rng):
         return
     counts["valid"] += 1
     assert g.key() == fe.Graph.from_json(g.to_json()).key()
-    if all(max(x.dim) < 300 and max(x.stride) < 1 << 20 and x.get_volume() < 1 << 17 for x in g._used):
-        inputs = [x for x in g._used if x not in g._written() and x.get_pass_by_value() is None]
+    if all(max(x.dim) < 300 and max(x.stride) < 1 << 20 and x.get_volume() < 1 << 17 for x in definition_of(g).used):
+        inputs = [
+            x for x in definition_of(g).used if x not in definition_of(g).written() and x.get_pass_by_value() is None
+        ]
         accepts(fe.reference.evaluate, g, random_inputs(inputs, {x: (0, 2) for x in inputs if x.data_type is INT32}))
     counts["lowered"] += accepts(g.build_operation_graph)
     counts["supported"] += accepts(g.create_execution_plans)
@@ -279,10 +282,10 @@ def plan(seed, rng):
     if (loaded := load(fe.Plan.from_bytes, data, device=profile())) is None:
         return
     repr(loaded), loaded.explain(), loaded.to_dot(), loaded.notes, loaded.to_bytes()
-    program = loaded._build.program
-    sizes = [span(x.dim, x.stride) * 32 for x in loaded._job.arguments]
+    program = loaded._contents.compiled.step_graph
+    sizes = [span(x.dim, x.stride) * 32 for x in loaded._contents.placed.arguments]
     for step in program.steps:
-        assert 0 <= step.workspace_offset <= program.workspace_size - fe._plans.engines.workspace_size(step.plan)
+        assert 0 <= step.workspace_offset <= program.workspace_size - fe._cudnn.engines.workspace_size(step.code)
         for _, kind, datum, offset in step.sources:
             size = program.workspace_size if kind == "workspace" else sizes[datum] if kind == "argument" else len(datum)
             assert 0 <= offset <= size, "a pointer is outside its memory"

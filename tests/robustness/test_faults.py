@@ -12,7 +12,7 @@ from support import FLOAT, HALF, nhwc, profile
 
 import cudnn_fe as fe
 import cudnn_fe.compat as cudnn
-from cudnn_fe._plans import container
+from cudnn_fe._compile import container
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 X = np.ones((1, 8, 8, 16), np.float16).transpose(0, 3, 1, 2)

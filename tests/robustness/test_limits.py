@@ -14,7 +14,7 @@ from support import HALF, INT32, profile, python
 
 import cudnn_fe as fe
 from cudnn_fe._backend import limits
-from cudnn_fe._plans import container
+from cudnn_fe._compile import container
 
 SAMPLE = (Path(__file__).parent.parent / "samples" / "graph-v1.json").read_text()
 

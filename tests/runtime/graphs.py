@@ -51,7 +51,7 @@ class Case:
         plan = self.graph().compile(replay=path != "direct")
         fe.cache.clear()
         if path == "recapture":
-            plan._build.template._limit(path)
+            plan._contents.compiled.recipe.limit_path(path)
         return plan
 
     @functools.cached_property

@@ -5,6 +5,8 @@ from __future__ import annotations
 import struct
 
 from cudnn_fe._graph.layout import row_major, span
+from cudnn_fe._graph.storage import Storage
+from cudnn_fe._graph.tensor import view_of
 from cudnn_fe._ops.attention.problem import Problem
 from cudnn_fe._ops.attention.steps import (
     FLOAT,
@@ -25,8 +27,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     from cudnn_fe._backend.enums import DataType
+    from cudnn_fe._graph.expansion import Target
     from cudnn_fe._graph.layout import Shape
-    from cudnn_fe._graph.lowering import Target
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 
@@ -51,7 +53,7 @@ def for_each_query(p: Problem, x: Tensor) -> Tensor:
     """The kernels step through the rows of a tensor that varies by key even if it has only one, so that step is 0."""
     if x.dim[2] == p.s_q or x.dim[3] == 1:
         return x
-    return x._view((*x.dim[:2], p.s_q, x.dim[3]), (*x.stride[:2], 0, x.stride[3]))
+    return view_of(x, (*x.dim[:2], p.s_q, x.dim[3]), (*x.stride[:2], 0, x.stride[3]))
 
 
 def sixteen_bit(g: Any, p: Problem) -> None:
@@ -150,11 +152,11 @@ def in_workspace(g: Any, model: Tensor, tokens: int | None) -> Tensor:
     if tokens and model.get_ragged_offset():
         return packed(g, model.dim, model.stride, model, tokens)
     tensor: Tensor = g.tensor(model.dim, data_type=FLOAT)
-    tensor._workspace_size = 4 * model.get_volume()
+    Storage(tensor).workspace_size = 4 * model.get_volume()
     return tensor
 
 
 def packed(g: Any, dim: Shape, stride: Shape, model: Tensor, tokens: int) -> Tensor:
     tensor: Tensor = g.tensor(dim, stride, FLOAT, ragged_offset=model.get_ragged_offset())
-    tensor._workspace_size = 4 * span((1, dim[1], tokens, dim[3]), stride)
+    Storage(tensor).workspace_size = 4 * span((1, dim[1], tokens, dim[3]), stride)
     return tensor

@@ -21,8 +21,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from cudnn_fe._graph.expansion import Target
     from cudnn_fe._graph.layout import Shape
-    from cudnn_fe._graph.lowering import Target
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 

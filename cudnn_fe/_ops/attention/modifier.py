@@ -28,7 +28,7 @@ class Trace(tuple):  # type: ignore[type-arg]
 
     __slots__ = ()
 
-    def _structure(self) -> tuple[Any, ...]:
+    def structure(self) -> tuple[Any, ...]:
         return tuple(self)
 
     def replay(self, graph: Any, values: list[Tensor_attributes], argument: Tensor_attributes) -> Tensor_attributes:

@@ -9,7 +9,7 @@ from libc.stdint cimport INT32_MAX, int64_t
 
 from cudnn_fe._graph.builder cimport Builder
 from cudnn_fe._graph.node cimport Node
-from cudnn_fe._graph.tensor cimport Tensor_attributes
+from cudnn_fe._graph.tensor cimport Tensor_attributes, view_of
 
 cdef tuple ONE = (1, 1, 1, 1)
 cdef tuple ROW_MAJOR = (3, 2, 1, 0), TOKEN_MAJOR = (3, 1, 2, 0)
@@ -64,7 +64,7 @@ cdef class AttentionNode(Node):
             self.attributes = self.declared
             self.check_ranks()
             inner = Subgraph()
-            inner.context.parent = self.context
+            inner.definition.context.parent = self.context
             trace(self, inner, (*self.port("Q").dim[:3], key_length(values)))
         return Node.resolve(self, used)
 
@@ -78,7 +78,7 @@ cdef class AttentionNode(Node):
     @staticmethod
     def view(Tensor_attributes tensor not None, tuple dim, tuple stride, Tensor_attributes offsets):
         """A tensor's memory under other dims, strides and ragged offsets."""
-        cdef Tensor_attributes result = tensor._view(dim, stride)
+        cdef Tensor_attributes result = view_of(tensor, dim, stride)
         result.ragged_offset = offsets
         return result
 

@@ -11,7 +11,7 @@ from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport Descriptor, create
 from cudnn_fe._graph.attributes cimport Field
 from cudnn_fe._graph.node cimport Node
-from cudnn_fe._graph.tensor cimport Tensor_attributes
+from cudnn_fe._graph.tensor cimport Tensor_attributes, at_rank
 
 
 @cython.final
@@ -85,9 +85,9 @@ cdef class UnifiedNode(Node):
                 continue
             unmasked, scores = scores, self.scores()
             mask = self.part(lowering, c.BACKEND_OPERATION_DIAGONAL_BAND_MASK_DESCRIPTOR, lengths | {
-                attribute: bound._at_rank(4) if bound.get_pass_by_value() else None,
+                attribute: at_rank(bound, 4) if bound.get_pass_by_value() else None,
                 c.ATTR_OPERATION_DIAGONAL_BAND_MASK_XDESC: unmasked,
-                c.ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC: a.Masked._at_rank(4),
+                c.ATTR_OPERATION_DIAGONAL_BAND_MASK_BDESC: at_rank(a.Masked, 4),
                 c.ATTR_OPERATION_DIAGONAL_BAND_MASK_YDESC: scores,
             })
             mask.put(c.ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE, c.TYPE_POINTWISE_MODE, comparison)

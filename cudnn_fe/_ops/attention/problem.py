@@ -4,13 +4,9 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
-from cudnn_fe._graph.attributes import Field, Output, Port
-from cudnn_fe._graph.tensor import Tensor_attributes
-from cudnn_fe._ops.attention.declarations import (
-    SDPA_attributes,
-    SDPA_backward_attributes,
-    SDPA_fp8_backward_attributes,
-)
+from cudnn_fe._graph.attributes import Field, Output, Port, given_fields, operation_of
+from cudnn_fe._graph.registry import OPERATIONS
+from cudnn_fe._graph.tensor import Tensor_attributes, at_rank, view_of
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
 from cudnn_fe._ops.attention.primitives import UnifiedAttributes
 
@@ -18,7 +14,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from cudnn_fe._graph.lowering import Target
+    from cudnn_fe._graph.expansion import Target
 
 STATISTICS = ("Stats", "Max", "Sum_exp")
 # What the unified operation takes from cuDNN 9.21 on.
@@ -28,9 +24,9 @@ NEWER_PORTS = (
 )
 NEWER_OPTIONS = ("unfuse_fma", "stats_use_log2")
 
-_CLASSES: tuple[Any, ...] = (SDPA_attributes, SDPA_backward_attributes, SDPA_fp8_backward_attributes)
-_DEFAULTS = {field.name: field.default for kind in _CLASSES for field in kind._operation.fields}
-_UNIFIED_PORTS = {field.name: field.since for field in UnifiedAttributes._operation.fields}
+_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD")
+_DEFAULTS = {field.name: field.default for tag in _TAGS for field in OPERATIONS[tag].fields}
+_UNIFIED_PORTS = {field.name: field.since for field in operation_of(UnifiedAttributes).fields}
 _UNIFIED_PORTS |= dict.fromkeys(("left_bound", "right_bound"), 92100)
 _COMPOSITE_OPTIONS = ("alibi_mask", "left_bound", "right_bound", "dropout_probability", "score_mod")
 # Where a vector's one axis goes. Otherwise axes are added in front, as in broadcasting.
@@ -50,7 +46,7 @@ class Problem(SimpleNamespace):
     Score_mod_inputs: Any
 
     def __init__(self, node: Any, target: Target) -> None:
-        given = [(field, x) for field, x in node.attributes._given() if not _is_unwanted(field, x)]
+        given = [(field, x) for field, x in given_fields(node.attributes) if not _is_unwanted(field, x)]
         vars(self).update(_DEFAULTS)
         vars(self).update({field.name: value for field, value in given})
         self.sm, self.version, self.dynamic_shapes = target.sm, target.cudnn_version, target.dynamic_shapes
@@ -67,7 +63,7 @@ class Problem(SimpleNamespace):
         self._seen: set[Tensor_attributes] = set()
         for port in self.ports:
             setattr(self, port, self._at_rank_4(port, getattr(self, port)))
-        self.Score_mod_inputs = [self._by_query(tensor._at_rank(4)) for tensor in self.Score_mod_inputs or ()]
+        self.Score_mod_inputs = [self._by_query(at_rank(tensor, 4)) for tensor in self.Score_mod_inputs or ()]
         self.Bias = self.Bias and self._by_query(self.Bias)
         # Without a scale, FP8 and dBias get no kernel, and a modifier's first step is mistaken for the scale.
         if self.Attn_scale is None and (self.is_fp8 or self.dBias or self.score_mod):
@@ -80,9 +76,9 @@ class Problem(SimpleNamespace):
             offsets = self._offsets.setdefault(offsets, self._at_rank_4("offsets", offsets))
         if len(tensor.dim) == 1 and port in _VECTOR_AXES:
             axis, (size,), (step,) = _VECTOR_AXES[port], tensor.dim, tensor.stride
-            return tensor._view(((1,) * axis + (size, 1, 1, 1))[:4], ((size * step,) * axis + (step, 1, 1, 1))[:4])
+            return view_of(tensor, ((1,) * axis + (size, 1, 1, 1))[:4], ((size * step,) * axis + (step, 1, 1, 1))[:4])
         if len(tensor.dim) < 4:
-            return tensor._at_rank(4)
+            return at_rank(tensor, 4)
         if offsets is not tensor.get_ragged_offset() or tensor in self._seen:
             view: Tensor_attributes = self.view(tensor, tensor.dim, tensor.stride, offsets)
             return view
@@ -93,7 +89,7 @@ class Problem(SimpleNamespace):
         """But for the lengths, cuDNN misreads a value for each batch unless it repeats for each query."""
         if 1 in (x.dim[0], self.s_q) or x.dim[2:] != (1, 1) or x is self.SEQ_LEN_Q or x is self.SEQ_LEN_KV:
             return x
-        return x._view((*x.dim[:2], self.s_q, 1), (*x.stride[:2], 0, 1))
+        return view_of(x, (*x.dim[:2], self.s_q, 1), (*x.stride[:2], 0, 1))
 
     def beyond_unified(self) -> str | None:
         """The first thing that the unified operation cannot do."""

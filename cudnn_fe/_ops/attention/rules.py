@@ -16,7 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Container
 
-    from cudnn_fe._graph.lowering import Target
+    from cudnn_fe._graph.expansion import Target
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 

@@ -9,6 +9,8 @@ import struct
 
 from cudnn_fe._backend.enums import DataType, ReductionMode, RngDistribution
 from cudnn_fe._graph.layout import row_major
+from cudnn_fe._graph.storage import Storage
+from cudnn_fe._graph.tensor import view_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ def swapped(shape: Shape) -> Shape:
 
 
 def transposed(tensor: Tensor) -> Tensor:
-    return tensor._view(swapped(tensor.dim), swapped(tensor.stride))
+    return view_of(tensor, swapped(tensor.dim), swapped(tensor.stride))
 
 
 def virtual(g: Any, dim: Shape, stride: Shape | None = None, data_type: DataType | None = None) -> Tensor:
@@ -56,7 +58,7 @@ def typed(data_type: DataType, method: Any, *operands: Any, **options: Any) -> T
 def stored(g: Any, dim: Shape, data_type: DataType, contents: bytes) -> Tensor:
     """A tensor that the plan keeps on the device."""
     tensor: Tensor = g.tensor(dim, data_type=data_type)
-    tensor._contents = contents
+    Storage(tensor).contents = contents
     return tensor
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from cudnn_fe._backend.enums import DataType
+from cudnn_fe._graph.attributes import given_fields
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.modifier import Trace
 
@@ -22,9 +24,12 @@ def trace(node: Node, graph: Any, dim: tuple[int, ...]) -> None:
         if (function := getattr(a, name, None)) is not None:
             if not callable(function):
                 node.fail(f"{name} was traced for another node; give both modifiers as functions")
-            argument, first = graph.tensor(dim, data_type=DataType.FLOAT, name="scores"), len(graph._nodes)
+            argument, first = (
+                graph.tensor(dim, data_type=DataType.FLOAT, name="scores"),
+                len(definition_of(graph).nodes),
+            )
             result = function(graph, argument)
-            steps = [_pointwise(node, name, step) for step in graph._nodes[first:]]
+            steps = [_pointwise(node, name, step) for step in definition_of(graph).nodes[first:]]
             own += [argument, *(step.OUT_0 for step in steps)]
             if not isinstance(result, Tensor_attributes) or result not in own:
                 node.fail(f"{name} must return the scores or a tensor that it computed, not {result!r:.80}")
@@ -33,7 +38,7 @@ def trace(node: Node, graph: Any, dim: tuple[int, ...]) -> None:
     operands = (tensor for steps, _ in calls.values() for step in steps for tensor in _operands(step))
     captured = [x for x in dict.fromkeys(operands) if x not in own and x.get_pass_by_value() is None]
     for tensor in captured:
-        if graph._owns(tensor):
+        if definition_of(graph).owns(tensor):
             node.fail(f"a score modifier declares {tensor!r}; declare it on the outer graph, and capture it")
     a.Score_mod_inputs, values = captured, captured + own
     for name, (steps, result) in calls.items():
@@ -61,5 +66,5 @@ def _recorded(step: Any, values: list[Tensor_attributes]) -> Step:
         return values.index(tensor) if value is None else (tensor.get_data_type().name, value)
 
     compute, result = (kind and kind.name for kind in (step.compute_data_type, step.OUT_0.data_type))
-    options = tuple((field.keyword, value) for field, value in step._given() if isinstance(value, (int, float)))
+    options = tuple((field.keyword, value) for field, value in given_fields(step) if isinstance(value, (int, float)))
     return step.mode.name, compute, result, tuple(map(operand, _operands(step))), options

@@ -1,0 +1,46 @@
+"""A plan's parts for people to look at: as text, and as a Graphviz picture."""
+
+from __future__ import annotations
+
+from cudnn_fe._graph.display import dot_label
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
+    from cudnn_fe._graph.placed import PlacedGraph
+
+
+def explanation(plan: PlanContents) -> str:
+    placed, compiled = plan.placed, plan.compiled
+    count, size = len(compiled.choices), compiled.workspace_size
+    lines = [f"{count} part{'s' * (count > 1)} for {placed.gpu}, with {size} bytes of workspace"]
+    for (title, *facts), step in zip(_descriptions(placed, compiled), compiled.step_graph.steps, strict=True):
+        lines.append(title + f", after {', '.join(map(str, sorted(step.after)))}" * bool(step.after))
+        lines += [f"  {fact}" for fact in facts]
+    return "\n".join(lines)
+
+
+def explanation_as_dot(plan: PlanContents) -> str:
+    placed, compiled = plan.placed, plan.compiled
+    lines = [f"label={dot_label(f'{compiled.workspace_size} bytes of workspace')}"]
+    lines.append('node [fontname="sans-serif", shape=box, style="rounded,filled", fillcolor=lightblue]')
+    for index, (description, step) in enumerate(
+        zip(_descriptions(placed, compiled), compiled.step_graph.steps, strict=True)
+    ):
+        lines += [f"p{index} [label={dot_label(*description)}]", *(f"p{x} -> p{index}" for x in step.after)]
+    return "digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _descriptions(placed: PlacedGraph, compiled: CompiledGraph) -> Iterator[list[str]]:
+    nodes = placed.definition.nodes
+    operations = [(index, node.operation.tag.lower()) for index, node in enumerate(nodes)]
+    whole = {"operations": operations, "stored": [], "scratch": compiled.workspace_size}
+    for index, (part, choice) in enumerate(zip(compiled.details.get("parts", [whole]), compiled.choices, strict=True)):
+        yield [
+            f"part {index}: {choice.name}",
+            ", ".join(f"{label} ({nodes[node].name})" for node, label in part["operations"]),
+            *(f"stores {size} bytes of {data_type} at {offset}" for data_type, size, offset in part["stored"]),
+            *[f"needs {part['scratch']} bytes of scratch"] * bool(part["scratch"]),
+        ]

@@ -1,0 +1,97 @@
+"""Runs the kernels of a compiled graph on other shapes than they were made for."""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.enums import BehaviorNote
+from cudnn_fe._backend.errors import ArgumentTypeError, CacheMissError, Error, InvalidGraphError, NotSupportedError
+from cudnn_fe._backend.log import debug
+from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
+from cudnn_fe._compile.fusions import build_fusion
+from cudnn_fe._compile.gate import build_engine, through_caches
+from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.placing import place
+from cudnn_fe._cudnn.engines import KernelCache, has_kernel
+from cudnn_fe._cudnn.fusion import LoweredFusion
+from cudnn_fe._cudnn.overrides import overridden
+from cudnn_fe._graph import document
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.layout import order_of
+from cudnn_fe._graph.storage import Storage
+from cudnn_fe._graph.tensor import declaration_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping, Sequence
+
+    from cudnn_fe._graph.builder import Builder
+    from cudnn_fe._graph.placed import PlacedGraph
+    from cudnn_fe._graph.tensor import Tensor_attributes
+
+    Shapes = Mapping[Tensor_attributes, tuple[Sequence[int], Sequence[int] | None]]
+
+
+def with_shapes(plan: PlanContents, shapes: Shapes, graph: Builder) -> PlanContents:
+    """The plan on other shapes. `graph` is empty, and becomes the new plan's."""
+    if not hasattr(shapes, "items") or not all(isinstance(x, (tuple, list)) and len(x) == 2 for x in shapes.values()):
+        raise ArgumentTypeError(f"shapes must map tensors to (dims, strides), not be {shapes!r:.60}")
+    if not plan.placed.dynamic_shapes:
+        raise NotSupportedError("this plan cannot take other shapes: its graph was not made with dynamic_shapes=True")
+    twins = _copy_into(graph, plan.placed)
+    for tensor, (dim, stride) in shapes.items():
+        if tensor not in twins:
+            raise InvalidGraphError(f"{tensor!r:.200} is not a tensor of this plan's graph")
+        dim = twins[tensor].set_dim(dim).dim
+        if len(dim) != len(tensor.dim):
+            raise InvalidGraphError(f"{tensor!r} has rank {len(tensor.dim)}, so it cannot take the dims {list(dim)}")
+        twins[tensor].set_stride(order_of(dim, tensor.dim, tensor.stride) if stride is None else stride)
+    definition_of(graph).validate()
+    wanted = place(graph)
+    options = CompileOptions(plan.options.modes, plan.options.filters, plan.options.engine, plan.options.knobs)
+    compiled = reshaped(plan.compiled, plan.placed, wanted) or build_fusion(wanted, options)
+    wanted.definition.freeze()
+    inputs, outputs = [twins[x] for x in plan.inputs], [twins[x] for x in plan.outputs]
+    return PlanContents(wanted, compiled, inputs, outputs, plan.replays, options)
+
+
+def _copy_into(graph: Builder, original: PlacedGraph) -> dict[Tensor_attributes, Tensor_attributes]:
+    """Returns the twin of each tensor."""
+    document.from_dict(graph, document.to_dict(original.graph))
+    twins = dict(zip(original.definition.tensors(), definition_of(graph).tensors(), strict=True))
+    written = original.definition.written()
+    for tensor, twin in twins.items():
+        Storage(twin).array = Storage(tensor).array
+        if tensor in written and tensor.is_virtual and declaration_of(tensor)[1] == ():
+            twin.set_stride(())
+    return twins
+
+
+def may_adapt(placed: PlacedGraph) -> bool:
+    tags = [node.operation.tag for node in placed.definition.nodes]
+    return tags.count("MATMUL") == 1 and set(tags) <= {"MATMUL", "POINTWISE", "REDUCTION"}
+
+
+def reshaped(compiled: CompiledGraph, built: PlacedGraph, wanted: PlacedGraph) -> CompiledGraph | None:
+    """`wanted` with the engine and kernels that were compiled for `built`, or None if it needs others."""
+    if len(compiled.choices) != 1 or not may_adapt(wanted):
+        return None
+    fusion, (choice,) = LoweredFusion(wanted), compiled.choices
+    has_own_kernel = BehaviorNote.RUNTIME_COMPILATION in choice.notes
+    may_override = has_own_kernel and not compiled.workspace_size
+    if may_override and (step := overridden(compiled.step_graph.steps[0], LoweredFusion(built), fusion)):
+        return CompiledGraph(wanted, [step], 0, compiled.choices, kernels=compiled.kernels)
+    if has_own_kernel and built.traits() != wanted.traits():
+        return None
+    try:
+        config = fusion.operation_graph().configure(choice.engine, choice.knobs)
+        if not has_own_kernel:
+            return build_engine(fusion, config)
+        # cuDNN does not find kernels that it has loaded from a file.
+        compiled.kernels = kernels = compiled.kernels or KernelCache()
+        if has_kernel(kernels, config):
+            return build_engine(fusion, config, kernels)
+        return through_caches(wanted, None, lambda: build_engine(fusion, config, kernels))
+    except CacheMissError:
+        raise
+    except Error as error:
+        debug("%s does not take these shapes: %s", choice.name, error)
+        return None

@@ -1,0 +1,1 @@
+"""A part as a cuDNN step: lowering, heuristics, and the table of faults."""

@@ -1,0 +1,22 @@
+cimport cython
+
+from cudnn_fe._graph.attributes cimport AttributesBase
+from cudnn_fe._graph.tensor cimport Context, Tensor_attributes
+
+
+@cython.final
+cdef class Definition:
+    cdef readonly Context context
+    cdef readonly list nodes
+    cdef readonly list used  # after validation: the tensors that nodes use, in order of first use
+    cdef readonly list declared  # what `Builder.tensor` has made
+
+    cdef public str name
+    cdef public int sm_count  # 0 for all
+    cdef public bint dynamic_shapes
+    cdef public object device, kernel_cache  # as the user gave them
+    cdef public object device_of_arrays  # the GPU of the first array that the graph saw
+
+    cdef int declare(self, Tensor_attributes tensor) except -1
+    cpdef object add(self, AttributesBase attributes, str stem=*)
+    cpdef int resolve(self) except -1

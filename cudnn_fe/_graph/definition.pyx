@@ -1,0 +1,145 @@
+"""All that has been declared in a graph: its settings, its tensors, and its nodes in the order of their dataflow."""
+
+from cudnn_fe._backend import limits
+from cudnn_fe._backend.enums import DataType
+from cudnn_fe._backend.errors import InvalidGraphError
+
+cimport cython
+
+from cudnn_fe._graph.attributes cimport Operation, Output, Port
+from cudnn_fe._graph.node cimport Node, check_owner
+from cudnn_fe._graph.tensor cimport blank, scalar
+
+cdef object FLOAT = DataType.FLOAT
+cdef tuple OWN_SCALAR_TYPES = (DataType.INT32, DataType.INT64, DataType.DOUBLE)
+cdef Py_ssize_t MOST_NODES = limits.NODES, MOST_TENSORS = limits.TENSORS
+
+
+@cython.final
+@cython.auto_pickle(False)
+cdef class Definition:
+    """A graph as the compiler sees it. Users see the `Builder` that fills it."""
+
+    def __cinit__(self):
+        self.context = Context.__new__(Context)
+        self.context.intermediate_data_type = self.context.compute_data_type = FLOAT
+        self.nodes, self.used, self.declared, self.name = [], [], [], ""
+
+    cdef int declare(self, Tensor_attributes tensor) except -1:
+        if len(self.declared) >= MOST_TENSORS:
+            raise InvalidGraphError(f"a graph can declare at most {MOST_TENSORS} tensors")
+        self.context.change()
+        tensor.context = self.context
+        self.declared.append(tensor)
+        return 0
+
+    def tensors(self) -> list:
+        """The graph's own tensors: the declared ones, and then the others in the order of their first use."""
+        tensors = dict.fromkeys(self.declared)
+        for node in self.nodes:
+            for port in node.operation.inputs + node.operation.outputs:
+                tensors.update(dict.fromkeys(filter(self.owns, port.tensors(getattr(node.declared, port.name)))))
+        return list(tensors)
+
+    def owns(self, Tensor_attributes tensor not None) -> bool:
+        return tensor.context is self.context
+
+    def written(self) -> set:
+        """The tensors that nodes produce."""
+        return {tensor for node in self.nodes for port in node.operation.outputs for tensor in node.tensors(port)}
+
+    def validate(self) -> None:
+        """Resolve the graph, and require that it has something to compute."""
+        cdef Node node
+        cdef Output port
+        self.resolve()
+        for node in reversed(self.nodes):
+            for port in node.operation.outputs:
+                if port.name in node.declared.values and not node.declared.values[port.name].is_virtual:
+                    return
+        problem = "no real output; call set_output(True) on a result" if self.nodes else "no operations"
+        raise InvalidGraphError(f"the graph has {problem}")
+
+    def change(self) -> None:
+        """Announce a change, which a frozen graph refuses."""
+        self.context.change()
+
+    def freeze(self) -> None:
+        """Number the tensors that have no uid, from 1, and refuse any further change."""
+        cdef Tensor_attributes tensor
+        self.resolve()
+        taken, uid = {tensor.uid for tensor in self.used + self.declared}, 1
+        for tensor in self.used:
+            if tensor.uid is None:
+                while uid in taken:
+                    uid += 1
+                tensor.uid, uid = uid, uid + 1
+        self.context.frozen = True
+
+    cpdef object add(self, AttributesBase attributes, str stem=None):
+        """Add a node, which takes over `attributes`, and return its outputs."""
+        cdef Operation operation = attributes.operation
+        cdef dict values = attributes.values
+        cdef Node node = operation.node_type()
+        cdef Port port
+        cdef Output output
+        cdef Tensor_attributes tensor
+        if len(self.nodes) >= MOST_NODES:
+            raise InvalidGraphError(f"a graph can have at most {MOST_NODES} nodes")
+        self.context.change()
+        node.operation, node.context, node.declared, node.attributes = operation, self.context, attributes, attributes
+        node.name = values.get("name") or f"{stem or operation.tag.lower()}_{len(self.nodes)}"
+        for port in operation.inputs:
+            if port.name in values:
+                values[port.name] = adopt(node, port, values[port.name])
+        results = []
+        for output in operation.outputs:
+            tensor = values.get(output.name)
+            if tensor is not None:
+                check_owner(node, output, tensor)
+            elif output.returned and (output.when is None or output.when(attributes)):
+                tensor = values[output.name] = blank(self.context, f"{node.name}::{output.name}")
+                tensor.is_virtual = True
+            if output.returned:
+                results.append(tensor)
+        self.nodes.append(node)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    cpdef int resolve(self) except -1:
+        """Validate every node and infer what is unset, unless nothing has changed since the last time."""
+        cdef Node node
+        cdef Tensor_attributes tensor
+        cdef dict by_uid = {}
+        if self.context.resolved:
+            return 0
+        self.context.epoch += 1
+        used = []
+        for node in self.nodes:
+            node.resolve(used)
+        for tensor in used:
+            if tensor.uid is not None and by_uid.setdefault(tensor.uid, tensor) is not tensor:
+                first = (<Tensor_attributes>by_uid[tensor.uid]).label()
+                raise InvalidGraphError(f"{first} and {tensor.label()} both have the uid {tensor.uid}")
+        self.used, self.context.resolved = used, True
+        return 0
+
+
+cdef object adopt(Node node, Port port, object value):
+    """An input as the node keeps it: numbers and free-standing scalars become constants of its graph."""
+    cdef Tensor_attributes tensor
+    if type(value) is float or type(value) is int:
+        compute = node.declared.values.get("compute_data_type", node.context.compute_data_type)
+        exact = compute in OWN_SCALAR_TYPES and (type(value) is int or compute is DataType.DOUBLE)
+        tensor = scalar(value, port.data_type or (compute if exact else FLOAT))
+    elif isinstance(value, Tensor_attributes) and is_free_scalar(value):
+        tensor = (<Tensor_attributes>value).copy()
+    else:
+        for tensor in port.tensors(value):
+            check_owner(node, port, tensor)
+        return value
+    tensor.context = node.context
+    return tensor
+
+
+cdef inline bint is_free_scalar(Tensor_attributes tensor) noexcept:
+    return tensor.context is None and tensor.value is not None

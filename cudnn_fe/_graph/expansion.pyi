@@ -1,0 +1,15 @@
+from typing import final
+
+from cudnn_fe._graph.builder import Builder
+from cudnn_fe._graph.node import Node
+
+@final
+class Target:
+    sm: int
+    cudnn_version: int
+    dynamic_shapes: bool
+    def __init__(self, sm: int, cudnn_version: int, dynamic_shapes: bool = False) -> None: ...
+
+def expansion(node: Node, target: Target) -> Builder: ...
+def primitives(graph: Builder, target: Target) -> list[Node]: ...
+def too_old(what: str, since: int, version: int) -> str: ...

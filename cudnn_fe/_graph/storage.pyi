@@ -1,0 +1,15 @@
+from typing import Any, final
+
+from typing_extensions import Self
+
+from cudnn_fe._graph.tensor import Tensor_attributes
+
+@final
+class Storage:
+    array: Any
+    is_frozen: bool
+    contents: bytes | None
+    workspace_size: int
+    base: Tensor_attributes | None
+    byte_offset: int
+    def __new__(cls, tensor: Tensor_attributes) -> Self: ...

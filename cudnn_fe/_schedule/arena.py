@@ -1,0 +1,70 @@
+"""Which parts wait for which, and where in the workspace their intermediates lie.
+
+Parts that do not wait for each other may run at once, so memory is reused only after all its users, by that order.
+Sets of parts are the bits of integers.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
+from cudnn_fe._schedule.parts import Part
+from cudnn_fe._schedule.views import Memory
+
+
+@dataclass
+class _Block:
+    size: int
+    users: int
+    offset: int = 0
+
+
+class Arena:
+    """`scratch` has the bytes that each part needs for itself, while it runs."""
+
+    def __init__(self, parts: Sequence[Part], scratch: Sequence[int]) -> None:
+        self.after: list[tuple[int, ...]] = []
+        self._blocks: list[_Block] = []
+        earlier: list[int] = []
+        writers: dict[Memory, list[int]] = defaultdict(list)
+        users: dict[Memory, int] = defaultdict(int)
+        for index, part in enumerate(parts):
+            after, done = [], 0
+            for source in sorted({x for memory in part.reads for x in writers[memory]}, reverse=True):
+                if not done >> source & 1:
+                    after.append(source)
+                    done |= earlier[source] | 1 << source
+            self.after.append(tuple(after))
+            earlier.append(done)
+            for memory in part.writes:
+                writers[memory].append(index)
+            for memory in part.reads + part.writes:
+                users[memory] |= 1 << index
+
+        homes: dict[Memory, _Block] = {}
+        own = []
+        for index, part in enumerate(parts):
+            for memory in part.reads + part.writes:
+                if memory.is_intermediate and memory not in homes:
+                    done = -1
+                    for first in writers[memory] or (x for x in range(len(parts)) if users[memory] >> x & 1):
+                        done &= earlier[first]
+                    homes[memory] = self._take(memory.size, users[memory], done)
+            own.append(self._take(scratch[index], 1 << index, earlier[index]) if scratch[index] else _Block(0, 0))
+        self.size = 0
+        for block in self._blocks:
+            block.offset, self.size = self.size, self.size + block.size + -block.size % WORKSPACE_ALIGNMENT
+        self.offsets = {memory: block.offset for memory, block in homes.items()}
+        self.scratch_offsets = [block.offset for block in own]
+
+    def _take(self, size: int, users: int, done: int) -> _Block:
+        """Of the blocks whose users are `done`, the smallest that fits, or else the largest, which grows."""
+        free = [block for block in self._blocks if block.users & done == block.users]
+        block = min(free, key=lambda x: (x.size < size, abs(x.size - size)), default=None)
+        if block is None:
+            self._blocks.append(block := _Block(size, users))
+        block.size, block.users = max(block.size, size), users
+        return block
