@@ -3,13 +3,17 @@
 import functools
 import os
 import re
+import sys
+from pathlib import Path
 
 import pytest
-from support import has_gpu, profile
+from support import TESTS, has_gpu, profile, unavailable
 
 import cudnn_fe as fe
 from cudnn_fe._backend.library import cudnn_version, driver_version
 
+# `support` is loaded by now. Left on the path, folders such as tests/cudnn would pass for packages of those names.
+sys.path[:] = [folder for folder in sys.path if Path(folder).resolve() != TESTS]
 os.environ["CUDNN_FE_CACHE"] = "0"  # tests of the disk cache bring a folder of their own
 USUAL_CUDNN = 91900
 VERSION_GATE = r"needs cuDNN [\d.]+|cuDNN [\d.]+ is needed|a rule for cuDNN before [\d.]+"
@@ -21,11 +25,6 @@ def missing_library():
         cudnn_version(), driver_version()
     except fe.BackendError as error:
         return str(error)
-
-
-def unavailable(reason):
-    """A user's run skips what their machine cannot do. CI has to do it all."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def pytest_runtest_setup(item):

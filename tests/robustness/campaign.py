@@ -87,7 +87,7 @@ def run(script, *arguments):
     It sees no GPU, since a launch on a random integer address is misuse that nothing can catch.
     """
     here = Path(__file__).parent
-    paths = [here.parent, here.parent / "attention", *filter(None, [os.environ.get("PYTHONPATH")])]
+    paths = [here.parent, here.parent / "ops" / "attention", *filter(None, [os.environ.get("PYTHONPATH")])]
     settings = {"CUDA_VISIBLE_DEVICES": "", "CUDNN_FE_CACHE": "0", "PYTHONPATH": os.pathsep.join(map(str, paths))}
     command = [sys.executable, here / script, *map(str, arguments)]
     result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, cwd=here)

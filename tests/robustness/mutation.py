@@ -1,6 +1,6 @@
 """Damages graph JSON, plan files and device profiles in ways that get past the first checks.
 
-PYTHONPATH=tests:tests/attention python tests/robustness/mutation.py graph|plan|profile FIRST_SEED COUNT
+PYTHONPATH=tests:tests/ops/attention python tests/robustness/mutation.py graph|plan|profile FIRST_SEED COUNT
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Fusions that cuDNN offers engines for, and then fails at or computes wrongly, as on an H100 with cuDNN 9.19.
 
 A module for each kind of core has `refuse`, for what no engine gets right, and `misreads`, for what some do not.
-What concerns one operation alone is with that operation. tests/partition/random_fusions.py finds such faults.
+What concerns one operation alone is with that operation. tests/cudnn/random_fusions.py finds such faults.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-INCLUDE = Path(__file__).parent.parent / "include"
+INCLUDE = Path(__file__).parents[2] / "include"
 # Two types are passed alike if they have one size and are both integers or enums, or both pointers to such.
 PRELUDE = """
 #include <cstddef>

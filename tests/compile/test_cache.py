@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from small import convolution, fusion
-from support import profile, python, verify
+from support import TESTS, profile, python, verify
+from support.small import convolution, fusion
 
 import cudnn_fe as fe
 
@@ -182,8 +182,8 @@ def test_the_folder_is_bounded_and_only_our_files_go(folder):
 
 def test_processes_share_a_folder_while_one_is_killed(folder, tmp_path, since):
     code = f"""import itertools, sys
-sys.path[:] = {sys.path!r}
-from small import convolution, fe
+sys.path[:] = {[*sys.path, str(TESTS)]!r}
+from support.small import convolution, fe
 for count in itertools.count():
     fe.cache.clear(disk=count % 7 == 0)
     convolution(size=8 + count % 5).compile()

@@ -4,8 +4,8 @@ import json
 
 import numpy as np
 import pytest
-from small import convolution, fusion
 from support import HALF, assert_close, nhwc, profile, random_inputs, run, verify
+from support.small import convolution, fusion
 
 import cudnn_fe as fe
 from cudnn_fe._cudnn.engines import serialize

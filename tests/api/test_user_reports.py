@@ -202,7 +202,7 @@ def test_a_misaligned_array(api, qkv):
 
 @gpu
 def test_a_row_with_nothing_to_attend_to(api, qkv):
-    """Sequences without keys are in tests/attention, since what they give depends on the engine."""
+    """Sequences without keys are in tests/ops/attention, since what they give depends on the engine."""
     bias = random(1, 1, 64, 128)
     bias[:, :, 5] = -torch.inf
     assert_attends(attention(api, *qkv, bias, attn_scale=0.1), *qkv, bias, scale=0.1)
@@ -241,7 +241,7 @@ def test_a_first_engine_that_fails_to_build(api, monkeypatch):
 
 @gpu
 def test_a_stall_for_each_new_length(since):
-    """tests/plans/test_shapes.py has the native API at every length. The compatible one has shape overrides."""
+    """tests/api/test_shapes.py has the native API at every length. The compatible one has shape overrides."""
     types, b = (compat.data_type.HALF, compat.data_type.FLOAT, compat.data_type.FLOAT), random(1, 32, 64).mT
     g = compat.pygraph("g", *types, compat.create_handle(), is_dynamic_shape_enabled=True)
     g.matmul(declare(g, (1, 512, 64), uid=1), declare(g, b.shape, b.stride(), uid=2)).set_output(True).set_uid(3)

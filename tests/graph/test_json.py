@@ -8,7 +8,7 @@ from support import FLOAT, HALF, INT32, profile, random_inputs, verify
 
 import cudnn_fe as fe
 
-SAMPLE = (Path(__file__).parent / "samples" / "graph-v1.json").read_text()
+SAMPLE = (Path(__file__).parent.parent / "samples" / "graph-v1.json").read_text()
 
 
 def sample():

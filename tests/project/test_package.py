@@ -9,7 +9,7 @@ from support import python
 import cudnn_fe as fe
 from cudnn_fe._backend.library import locate
 
-SOURCE = Path(__file__).parent.parent / "cudnn_fe"
+SOURCE = Path(__file__).parents[2] / "cudnn_fe"
 BELOW = {
     "_backend": set(),
     "_graph": {"_backend"},

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from small import convolution, fusion
 from support import INT32, verify
+from support.small import convolution, fusion
 
 import cudnn_fe as fe
 from cudnn_fe._compile.autotune import ScratchArguments, agree

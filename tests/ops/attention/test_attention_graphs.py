@@ -247,7 +247,7 @@ def test_a_modifier_is_called_once_and_its_captures_are_arguments():
 
 
 def test_the_modifiers_of_the_manual_give_the_gradient():
-    manual = (Path(__file__).parents[2] / "docs" / "attention.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "attention.md").read_text()
     g, q, k, v = operands(FLOAT)
     o, do, stats = g.tensor([2, 4, 8, 24]), g.tensor([2, 4, 8, 24]), g.tensor([2, 4, 8, 1])
     names = {"g": g, "q": q, "k": k, "v": v, "o": o, "do": do, "stats": stats}

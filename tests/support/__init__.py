@@ -23,7 +23,9 @@ from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
 __all__ = ["channels_last", "row_major"]
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parents[2]
+TESTS = ROOT / "tests"
+SAMPLES = TESTS / "samples"
 FLOAT, HALF, BFLOAT16, INT32 = fe.DataType.FLOAT, fe.DataType.HALF, fe.DataType.BFLOAT16, fe.DataType.INT32
 POISON = 0xFF  # a NaN in every floating type
 # Relative to an output's largest value. FLOAT products may use TF32, which has HALF's precision.
@@ -36,6 +38,11 @@ def has_gpu():
         return device_count() > 0
     except fe.BackendError:
         return False
+
+
+def unavailable(reason):
+    """A user's run skips what their machine cannot do. CI has to do it all."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @functools.cache

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from small import convolution, fusion
 from support import HALF, assert_close, profile, python, random_inputs, run
+from support.small import convolution, fusion
 
 import cudnn_fe as fe
 from cudnn_fe._compile import container

@@ -15,8 +15,7 @@ import pytest
 import torch
 from aiohttp.test_utils import TestClient, TestServer
 from bert import torch_encoder
-from conftest import unavailable
-from support import has_gpu, profile
+from support import has_gpu, profile, unavailable
 
 from cudnn_fe._compile.linking import cudnn_support, partition
 from cudnn_fe._compile.options import CompileOptions

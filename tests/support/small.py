@@ -1,8 +1,7 @@
 """Graphs that are quick to build."""
 
-from support import HALF, nhwc, profile
-
 import cudnn_fe as fe
+from support import HALF, nhwc, profile
 
 
 def convolution(device=None, size=8, name="x", weight=None):
