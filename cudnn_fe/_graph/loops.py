@@ -1,0 +1,123 @@
+"""What one kernel of ours computes: loops over positions, in which values are loaded, combined and stored.
+
+The scheduler writes these, and the kernel generator reads them. All are plain values without names, so equal kernels
+compare equal.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from cudnn_fe._backend.enums import DataType, PaddingMode, PointwiseMode, ReductionMode, ResampleMode
+
+Ratio = tuple[int, int]  # a numerator and a positive denominator
+
+
+class Operand(NamedTuple):
+    """A parameter of the kernel: an address, or with `by_value` one element. No operand is both read and written.
+
+    `alignment` is in bytes. A constant is written by nobody while the plan lives.
+    """
+
+    data_type: DataType
+    alignment: int = 16
+    by_value: bool = False
+    is_constant: bool = False
+
+
+class Index(NamedTuple):
+    """`first` plus each coordinate of the loop's position times its stride. As a value it is an INT64."""
+
+    stride: tuple[int, ...]
+    first: int = 0
+
+
+class Number(NamedTuple):
+    value: int | float
+    data_type: DataType
+
+
+class Load(NamedTuple):
+    """The element of an operand at an index."""
+
+    operand: int
+    index: Index
+
+
+class Apply(NamedTuple):
+    """A pointwise function of earlier values, computed in `compute_type` and rounded to `data_type`.
+
+    `options` has the (name, value) of each option of the mode, such as `relu_lower_clip`.
+    """
+
+    mode: PointwiseMode
+    inputs: tuple[int, ...]
+    compute_type: DataType
+    data_type: DataType
+    options: tuple[tuple[str, float], ...] = ()
+
+
+class Reduce(NamedTuple):
+    """An earlier value, combined over the loop's reduced axes in `compute_type`, and rounded to `data_type`."""
+
+    mode: ReductionMode
+    input: int
+    compute_type: DataType
+    data_type: DataType
+
+
+class WindowAxis(NamedTuple):
+    """One spatial axis of a resampling. `position` is the result's coordinate; `size` and `step` are the input's."""
+
+    position: Index
+    size: int
+    step: int
+    window: Ratio
+    stride: Ratio
+    pre_padding: Ratio
+
+
+class Resample(NamedTuple):
+    """A window of an operand, pooled or interpolated. `image` leads to the element whose spatial coordinates are 0.
+
+    With `gives_position`, the value is the row-major position of the window's first maximum.
+    """
+
+    mode: ResampleMode
+    padding_mode: PaddingMode
+    operand: int
+    image: Index
+    axes: tuple[WindowAxis, ...]
+    compute_type: DataType
+    data_type: DataType
+    gives_position: bool = False
+
+
+Value = Index | Number | Load | Apply | Reduce | Resample
+
+
+class Store(NamedTuple):
+    """A value, rounded to the operand's type.
+
+    If the value is the same along the reduced axes, the index may have strides of 0 there, and is written once.
+    """
+
+    operand: int
+    index: Index
+    value: int
+
+
+class Loop(NamedTuple):
+    """Every position within `dim`, in any order. A value refers to earlier ones by their places in `values`."""
+
+    dim: tuple[int, ...]
+    reduced: tuple[int, ...]  # axes
+    values: tuple[Value, ...]
+    stores: tuple[Store, ...]
+
+
+class Kernel(NamedTuple):
+    """Loops that do not depend on each other. No element is stored twice, but several loops may write one operand."""
+
+    operands: tuple[Operand, ...]
+    loops: tuple[Loop, ...]
