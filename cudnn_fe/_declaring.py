@@ -100,8 +100,7 @@ class DeclaredGraph(Subgraph):
             except BindingError as error:
                 raise ArgumentTypeError(f"no tensor can be made for {name or 'this'!r}: {error}") from error
             if data_type is None and overrides.get("data_type") is None:
-                remedy = "; convert it to int32, or pack it eight to a byte as BOOLEAN" * (element == "bool")
-                raise InvalidGraphError(f"cuDNN has no type that is stored as arrays of {element} are{remedy}")
+                raise InvalidGraphError(f"cuDNN has no type that is stored as arrays of {element} are")
             if self._device_of_arrays is None:
                 self._device_of_arrays = device
             by_value = device is None and all(size == 1 for size in dim)

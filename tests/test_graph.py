@@ -136,8 +136,11 @@ def test_tensor_like_and_constant():
     assert g.tensor_like(np.zeros(3, ml_dtypes.bfloat16)).data_type is BFLOAT16
     assert g.tensor_like(np.ones((1, 1), np.float32)).is_pass_by_value and g.tensor_like(1e-5).is_pass_by_value
     assert not g.constant(np.ones(1, np.float32)).is_pass_by_value and g.constant(2.5).get_pass_by_value() == 2.5
-    with pytest.raises(fe.InvalidGraphError, match="arrays of bool"):
-        g.tensor_like(np.ones(8, bool))
+    assert (
+        g.tensor_like(np.ones(8, bool)).data_type is g.constant(np.ones(8, bool)).data_type is fe.DataType.BYTE_BOOLEAN
+    )
+    with pytest.raises(fe.InvalidGraphError, match="arrays of int16"):
+        g.tensor_like(np.ones(8, np.int16))
 
 
 def test_a_graph_copies_what_it_is_given():

@@ -29,6 +29,7 @@ BITS = {
     DataType.FP4_E2M1: 4,
     DataType.INT4: 4,
     DataType.BOOLEAN: 1,
+    DataType.BYTE_BOOLEAN: 8,
     DataType.INT8x4: 32,
     DataType.UINT8x4: 32,
     DataType.INT8x32: 256,
@@ -36,7 +37,7 @@ BITS = {
 }
 
 # The first cuDNN that knows a type. An earlier one divides by its size of 0.
-SINCE = {DataType.FP8_E8M0: 90700, DataType.FP4_E2M1: 90700, DataType.INT4: 91100}
+SINCE = {DataType.FP8_E8M0: 90700, DataType.FP4_E2M1: 90700, DataType.INT4: 91100, DataType.BYTE_BOOLEAN: 92500}
 
 # The types that arrays hold one to an element, by the name that NumPy, CuPy and PyTorch share.
 ARRAY_NAMES = {
@@ -51,6 +52,7 @@ ARRAY_NAMES = {
     DataType.FP8_E4M3: "float8_e4m3fn",
     DataType.FP8_E5M2: "float8_e5m2",
     DataType.FP8_E8M0: "float8_e8m0fnu",
+    DataType.BYTE_BOOLEAN: "bool",
 }
 
 _STRUCT_FORMATS = {
@@ -61,6 +63,7 @@ _STRUCT_FORMATS = {
     DataType.UINT8: "<B",
     DataType.INT32: "<i",
     DataType.INT64: "<q",
+    DataType.BYTE_BOOLEAN: "<?",
 }
 
 
@@ -86,6 +89,8 @@ def scalar_bytes(value: object, data_type: DataType) -> bytes:
     try:
         if data_type is DataType.BFLOAT16:
             return _round_to_bfloat16(struct.pack("<f", value))
+        if data_type is DataType.BYTE_BOOLEAN and value not in (0, 1):
+            raise OverflowError
         return struct.pack(_STRUCT_FORMATS[data_type], value)
     except KeyError:
         raise ValueError(f"{data_type.name} cannot be passed by value") from None

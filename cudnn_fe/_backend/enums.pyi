@@ -24,6 +24,7 @@ class DataType(Enum):
     FP8_E8M0 = 15
     FP4_E2M1 = 16
     INT4 = 17
+    BYTE_BOOLEAN = 22
 
 class TensorReordering(Enum):
     NONE = 0

@@ -29,6 +29,7 @@ class DataType(Enum):
     FP8_E8M0 = c.DATA_FP8_E8M0
     FP4_E2M1 = c.DATA_FP4_E2M1
     INT4 = c.DATA_INT4
+    BYTE_BOOLEAN = c.DATA_BYTE_BOOLEAN
 
 
 class TensorReordering(Enum):

@@ -108,7 +108,8 @@ cdef Tensor_attributes scalar(object value, object data_type):
 cdef int hold_scalar(Tensor_attributes tensor, object value, object data_type) except -1:
     if type(value) is not float and type(value) is not int:
         if getattr(value, "shape", None) == () and hasattr(value, "item") and not hasattr(value, "data_ptr"):
-            own_type = [kind for kind, name in ARRAY_NAMES.items() if name == str(value.dtype) != "float64"]
+            held = str(value.dtype)
+            own_type = [kind for kind, name in ARRAY_NAMES.items() if name == held not in ("float64", "bool")]
             data_type, value = data_type or (own_type[0] if own_type else None), value.item()
         if not isinstance(value, (int, float)):
             raise wrong_type(value, "a scalar constant", "a number")

@@ -9,7 +9,7 @@ from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.layout import block_dim
 from cudnn_fe.reference._evaluate import meaning
-from cudnn_fe.reference._types import Array, is_integer, numpy_type
+from cudnn_fe.reference._types import Array, is_boolean, is_integer, numpy_type
 
 
 @meaning("BLOCK_SCALE_DEQUANTIZE")
@@ -20,7 +20,7 @@ def dequantize(a: Any, x: Array, scale: Array) -> Array:
 
 @meaning("BLOCK_SCALE_QUANTIZE")
 def quantize(a: Any, x: Array) -> dict[str, Array]:
-    if DataType.BOOLEAN in (a.Y.data_type, a.scale.data_type) or is_integer(a.scale.data_type):
+    if is_boolean(a.Y.data_type) or is_boolean(a.scale.data_type) or is_integer(a.scale.data_type):
         raise NotSupportedError(f"nothing is quantized to {a.Y.data_type.name} with {a.scale.data_type.name} scales")
     limits = (ml_dtypes.iinfo if is_integer(a.Y.data_type) else ml_dtypes.finfo)(numpy_type(a.Y.data_type))
     amax = np.maximum.reduceat(np.abs(x), np.arange(0, x.shape[a.axis], a.block_size), a.axis)

@@ -21,7 +21,7 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "MUL": np.prod,
     "MUL_NO_ZEROS": lambda x, axes: np.prod(np.where(x == 0, 1, x), axes),
     "NORM1": lambda x, axes: np.sum(np.abs(x), axes),
-    "NORM2": lambda x, axes: np.sqrt(np.sum(x * x, axes)),
+    "NORM2": lambda x, axes: np.sqrt(np.sum(np.square(x, dtype=np.float64), axes)),
 }
 
 
@@ -34,7 +34,8 @@ def reduction(a: Any, x: Array) -> Array:
 
 @meaning("RESAMPLE")
 def resample(a: Any, x: Array) -> dict[str, Array]:
-    x = x.astype(np.float64)
+    if a.resample_mode not in (ResampleMode.MAXPOOL, ResampleMode.NEAREST):  # which only choose, so are exact
+        x = x.astype(np.float64)
     if a.resample_mode in (ResampleMode.BILINEAR, ResampleMode.NEAREST):
         for axis in range(2, x.ndim):
             x = _interpolate(a, x, axis)
@@ -56,7 +57,8 @@ def _windows(a: Any, x: Array, padding_mode: PaddingMode) -> Array:
     if padding_mode is PaddingMode.EDGE_VAL_PAD:
         padded = np.pad(x, widths, "edge")
     else:
-        padded = np.pad(x, widths, constant_values=-np.inf if padding_mode is PaddingMode.NEG_INF_PAD else 0)
+        lowest = np.iinfo(np.int64).min if x.dtype.kind == "i" else -np.inf
+        padded = np.pad(x, widths, constant_values=lowest if padding_mode is PaddingMode.NEG_INF_PAD else 0)
     windows = np.lib.stride_tricks.sliding_window_view(padded, a.window, tuple(range(2, x.ndim)))
     strided = windows[(slice(None), slice(None), *(slice(None, None, step) for step in a.stride))]
     return np.asarray(strided.reshape(*a.Y.dim, math.prod(a.window)))

@@ -33,22 +33,33 @@ def is_integer(data_type: DataType) -> bool:
     return "int" in _NAMES[data_type]
 
 
+def is_boolean(data_type: DataType) -> bool:
+    return _NAMES[data_type] == "bool"
+
+
 def widen(values: Array, data_type: DataType) -> Array:
     """The values in the type that the reference computes in."""
-    return values.astype(np.int64 if is_integer(data_type) or data_type is DataType.BOOLEAN else np.float64)
+    return values.astype(np.int64 if is_integer(data_type) or is_boolean(data_type) else np.float64)
 
 
 def round_to(values: Array, data_type: DataType) -> Array:
     """Round to nearest. As on the GPU, integers and floats of 8 bits or fewer saturate."""
     dtype = numpy_type(data_type)
-    if data_type is DataType.BOOLEAN:
+    if is_boolean(data_type):
         return np.asarray(values != 0)
     if is_integer(data_type):
         limits = ml_dtypes.iinfo(dtype)
         if values.dtype.kind == "f":
-            values = np.rint(np.nan_to_num(values, nan=0.0))
+            values = _nearest_integers(values.astype(np.float64))
         return np.clip(values, limits.min, limits.max).astype(np.int64).astype(dtype)
     if dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)
         values = np.clip(values, -largest, largest)
     return values.astype(np.float64).astype(dtype)
+
+
+def _nearest_integers(values: Array) -> Array:
+    """NaN gives 0. No double equals the largest INT64, so clipping alone cannot saturate."""
+    too_large = values >= 2.0**63
+    inside = np.where(too_large | np.isnan(values), 0, np.maximum(values, -(2.0**63)))
+    return np.asarray(np.where(too_large, np.iinfo(np.int64).max, np.rint(inside).astype(np.int64)))
