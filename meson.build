@@ -9,7 +9,7 @@ py = import('python').find_installation(pure: false)
 
 extensions = {
   '': ['capi'],
-  '_backend': ['descriptor', 'device', 'enums', 'library', 'process'],
+  '_backend': ['descriptor', 'device', 'enums', 'library', 'nvrtc', 'process'],
   '_graph': ['attributes', 'builder', 'key', 'layout', 'lowering', 'node', 'registry', 'tensor'],
   '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],

@@ -54,6 +54,7 @@ def assertions(text, their_constant):
 @pytest.fixture
 def compile_against(unavailable):
     patterns = ["cudnn/include/cudnn.h", "cuda_runtime/include/cuda.h", "cuda_nvcc/include/crt"]
+    patterns.append("cuda_nvrtc/include/nvrtc.h")
     folders = [folder_of(f"nvidia/{pattern}", unavailable) for pattern in patterns]
     folders.append(folder_of("tvm_ffi/**/include/dlpack/dlpack.h", unavailable))
 
@@ -68,6 +69,7 @@ def compile_against(unavailable):
 HEADERS = {
     "cudnn_abi.h": ("cudnn.h", lambda name: f"CUDNN_{name}"),
     "cuda_abi.h": ("cuda.h", lambda name: RENAMED.get(name.split("_")[0], "CU_") + name),
+    "nvrtc_abi.h": ("nvrtc.h", lambda name: f"NVRTC_{name}"),
     "dlpack_abi.h": ("dlpack.h", None),
 }
 
