@@ -114,7 +114,9 @@ def interpolate(value, dim, read):
         window, stride, before = (Fraction(*ratio) for ratio in (axis.window, axis.stride, axis.pre_padding))
         shift = (window - 1) / 2 - before
         unit = stride.denominator * shift.denominator  # whole numbers keep ties exact
-        centre = np.clip(offsets(axis.position, dim) * int(stride * unit) + int(shift * unit), 0, (axis.size - 1) * unit)
+        centre = np.clip(
+            offsets(axis.position, dim) * int(stride * unit) + int(shift * unit), 0, (axis.size - 1) * unit
+        )
         if value.mode is ResampleMode.NEAREST:
             return sample(places + (2 * centre + unit) // (2 * unit) * axis.step, others)
         below, weight = centre // unit, centre % unit / unit

@@ -1,0 +1,99 @@
+// Everything that only a GPU can do. The tests replace this one file to run kernels on a CPU.
+
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define CLUSTER(blocks) __attribute__((cluster_dims(blocks, 1, 1)))
+
+extern __shared__ __attribute__((aligned(16))) u8 shared_bytes[];
+DEVICE u8* shared_memory() { return shared_bytes; }
+
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+DEVICE void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+DEVICE void sync_block() { __syncthreads(); }
+
+// It also orders the cluster's writes to global memory before its later reads.
+DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+
+DEVICE u32 swap_in_warp(u32 x, int distance) {
+    asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(distance));
+    return x;
+}
+
+DEVICE void atomic_and(u32* word, u32 mask) { asm volatile("red.and.b32 [%0], %1;" ::"l"(word), "r"(mask) : "memory"); }
+DEVICE void atomic_or(u32* word, u32 mask) { asm volatile("red.or.b32 [%0], %1;" ::"l"(word), "r"(mask) : "memory"); }
+
+DEVICE float quick_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float quick_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+DEVICE float quick_divide(float x, float y) {
+    asm("div.full.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+DEVICE float from_half(u16 bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+
+DEVICE u16 to_half(float x) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+
+#if __CUDA_ARCH__ >= 800
+#define HAS_BFLOAT16
+DEVICE u16 to_bfloat16(float x) {  // converting a pair is quicker than converting one
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(x));
+    return pair;
+}
+
+DEVICE float larger(float x, float y) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+
+DEVICE float smaller(float x, float y) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+    return x;
+}
+#endif
+
+#if __CUDA_ARCH__ >= 890
+#define HAS_FP8
+DEVICE float from_e4m3(u8 bits) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(bits)));
+    return from_half(pair);
+}
+
+DEVICE u8 to_e4m3(float x) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+    return pair;
+}
+
+DEVICE u8 to_e5m2(float x) {
+    u16 pair;
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(x));
+    return pair;
+}
+#endif

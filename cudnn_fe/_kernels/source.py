@@ -1,0 +1,104 @@
+"""Puts a kernel's source together: the hand-written pieces that it uses, and a function for each launch."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from cudnn_fe._graph.loops import Kernel, Operand, Reduce
+from cudnn_fe._kernels.code import Section, braced
+from cudnn_fe._kernels.elements import ELEMENTS
+from cudnn_fe._kernels.elementwise import elementwise
+from cudnn_fe._kernels.positions import reach_of
+from cudnn_fe._kernels.reductions import Reduction
+from cudnn_fe._kernels.values import Values
+
+# Each file in cuda/, with a pattern for the source that needs it.
+_PIECES = {
+    "basics": "",
+    "ptx": "",
+    "arithmetic": "",
+    "elements": "",
+    "bits": "BitChunk",
+    "fp8": "E4M3|E5M2",
+    "integers": "integer_",
+    "functions": r"Quick|Precise|relu\(|softplus\(",
+    "teams": "combine",
+}
+_NARROW_REACH = 2**31
+
+
+class Launch(NamedTuple):
+    """A function of the source. It takes the operands in order, and then the address of the scratch memory.
+
+    The source itself asks for its cluster of blocks, so a plain launch will do.
+    """
+
+    name: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    shared_bytes: int
+    cluster: int = 1
+
+
+class Generated(NamedTuple):
+    """The launches run in order. Their scratch memory is aligned to 256 bytes, and may hold anything."""
+
+    source: str
+    launches: tuple[Launch, ...]
+    scratch_bytes: int
+
+
+def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
+    loops = [Values(loop, kernel.operands) for loop in kernel.loops]
+    if any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
+        (values,) = loops
+        reduction = Reduction(values, sm, multiprocessors)
+        functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
+        scratch_bytes = reduction.scratch_bytes
+    else:
+        functions, scratch_bytes = {"elementwise": elementwise(loops, multiprocessors)}, 0
+    launches = tuple(_launch(name, sections) for name, sections in functions.items())
+    text = "\n".join(line for x in launches for line in _function(x, functions[x.name], kernel.operands))
+    offset = "int" if max(map(reach_of, kernel.loops)) < _NARROW_REACH else "long long"
+    types = f"typedef unsigned {offset} Offset;\ntypedef {offset} SignedOffset;\n"
+    pieces = [piece(name) for name, pattern in _PIECES.items() if re.search(pattern, text)]
+    return Generated("\n".join([types, *pieces, text, ""]), launches, scratch_bytes)
+
+
+@functools.cache
+def piece(name: str) -> str:
+    return (Path(__file__).parent / "cuda" / f"{name}.cuh").read_text()
+
+
+def _launch(name: str, sections: list[Section]) -> Launch:
+    blocks, shared_bytes = sum(x.blocks for x in sections), max(x.shared_bytes for x in sections)
+    return Launch(name, (blocks, 1, 1), (sections[0].threads, 1, 1), shared_bytes, sections[0].cluster)
+
+
+def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, ...]) -> list[str]:
+    parameters, lines = [], ["let_next_kernel_start();", "const Offset thread = threadIdx.x;"]
+    for number, operand in enumerate(operands):
+        bits = ELEMENTS[operand.data_type].bits
+        if operand.by_value:
+            parameters.append(f"u64 word{number}")
+            lines.append(
+                f"const {bits} value{number} = reinterpret<{bits}>(word{number}), *p{number} = &value{number};"
+            )
+        else:  # only a constant may be promised not to change, or its loads could move above the wait
+            parameters.append(f"const {bits}* __restrict__ p{number}" if operand.is_constant else f"{bits}* p{number}")
+    cluster = f"CLUSTER({launch.cluster}) " if launch.cluster > 1 else ""
+    head = f"KERNEL({math.prod(launch.block)}) {cluster}{launch.name}({', '.join([*parameters, 'u8* scratch'])})"
+    return braced(head, lines + _choose(sections, 0))
+
+
+def _choose(sections: list[Section], first: int) -> list[str]:
+    """Each block finds its section by halving."""
+    if len(sections) == 1:
+        return [f"const Offset block = blockIdx.x{f' - {first}' if first else ''};", *sections[0].lines]
+    low, high = sections[: len(sections) // 2], sections[len(sections) // 2 :]
+    middle = first + sum(section.blocks for section in low)
+    return braced(f"if (blockIdx.x < {middle})", _choose(low, first)) + braced("else", _choose(high, middle))

@@ -1,0 +1,113 @@
+"""Deals out the rows of a reduction to teams of threads.
+
+A row is the positions that share their kept coordinates. It is cut into parts, and each part has a team within one block.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from cudnn_fe._graph.loops import Load, Store
+from cudnn_fe._kernels import tuning
+from cudnn_fe._kernels.code import divide_up, power_above, power_below
+from cudnn_fe._kernels.positions import Counter, Walk, digits_of, fastest
+from cudnn_fe._kernels.values import Values
+
+WARP = 32
+_LARGEST_BLOCK = 1024
+_LARGEST_CLUSTER = 8
+_SECTOR_BYTES = 32
+
+
+class Teams(NamedTuple):
+    """With `side_by_side`, memory runs across the rows, so a vector has one element of each of several rows."""
+
+    row: Counter
+    column: Counter
+    side_by_side: bool
+    lanes: int
+    members: int  # of a team
+    per_block: int  # teams
+    parts: int  # of a row
+    is_cluster: bool  # whether the parts of a row are the blocks of a cluster
+
+    @property
+    def walk(self) -> Walk:
+        return Walk((self.row, self.column) if self.side_by_side else (self.column, self.row), self.lanes)
+
+    @property
+    def row_lanes(self) -> int:
+        return self.lanes if self.side_by_side else 1
+
+    @property
+    def column_lanes(self) -> int:
+        return 1 if self.side_by_side else self.lanes
+
+    @property
+    def steps(self) -> int:
+        """The vectors of each member."""
+        return divide_up(self.column.size, self.column_lanes * self.members * self.parts)
+
+    @property
+    def part_size(self) -> int:
+        return self.steps * self.members * self.column_lanes
+
+    @property
+    def groups(self) -> int:
+        """The blocks that one part of every row takes."""
+        return divide_up(self.row.size, self.row_lanes * self.per_block)
+
+    @property
+    def spacing(self) -> int:
+        """The distance in threads between a team's members."""
+        return self.per_block if self.side_by_side else 1
+
+    @property
+    def warps(self) -> int:
+        """Over how many warps a team is spread."""
+        return divide_up(self.members, max(WARP // self.spacing, 1))
+
+
+def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Teams:
+    """`passes` is how often each position is visited."""
+    loop = values.loop
+    accesses: list[Load | Store] = [*values.loads.values(), *loop.stores]
+    leader = values.largest(accesses)[0]
+    kept = [axis for axis in range(len(loop.dim)) if axis not in loop.reduced]
+    row = Counter("row", digits_of(loop, kept, leader.index))
+    column = Counter("column", digits_of(loop, loop.reduced, leader.index))
+    side_by_side = fastest(row.digits + column.digits, leader.index) in row.digits
+    teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
+    lanes = math.gcd(values.lanes(accesses, teams.walk), teams.walk.counters[0].size)
+    vector_bytes = lanes * values.stored(leader).size
+    teams = _sized(teams._replace(lanes=lanes), vector_bytes, passes, multiprocessors)
+    return _split(teams, vector_bytes, sm, multiprocessors)
+
+
+def _sized(teams: Teams, vector_bytes: int, passes: int, multiprocessors: int) -> Teams:
+    """Small teams combine quickly, but there must be threads enough for the GPU."""
+    count, vectors = teams.row.size // teams.row_lanes, teams.column.size // teams.column_lanes
+    steps = max(min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // teams.lanes), 1)
+    wanted = max(divide_up(vectors, steps), divide_up(multiprocessors * tuning.TEAM_THREADS, count))
+    if teams.side_by_side:
+        abreast = min(power_above(count), tuning.COLUMN_BYTES // vector_bytes, WARP)
+    else:
+        abreast, wanted = 1, max(wanted, min(2 * _SECTOR_BYTES // vector_bytes, WARP))
+    can_hold = passes > 1 and not teams.side_by_side and steps * tuning.TEAM_BLOCK < vectors <= steps * _LARGEST_BLOCK
+    members = min(power_above(min(wanted, vectors)), _LARGEST_BLOCK if can_hold else tuning.TEAM_BLOCK // abreast)
+    return teams._replace(members=members, per_block=max(abreast, tuning.SMALL_BLOCK // members))
+
+
+def _split(teams: Teams, vector_bytes: int, sm: int, multiprocessors: int) -> Teams:
+    """A few long rows are shared among blocks: those of a cluster if they are enough, since that saves a launch."""
+    threads = teams.members * teams.per_block
+    wanted = multiprocessors * tuning.SPLIT_THREADS // (teams.groups * threads)
+    parts = min(wanted, divide_up(teams.steps, tuning.SPLIT_STEPS))
+    if parts < 2 or teams.steps <= 2 * tuning.SPLIT_STEPS:
+        return teams
+    cluster = min(power_below(parts), _LARGEST_CLUSTER)
+    is_light = teams.steps * threads * vector_bytes <= cluster * tuning.CLUSTER_BYTES
+    if sm >= 90 and (is_light or 4 * teams.groups * cluster >= 3 * multiprocessors):
+        return teams._replace(parts=cluster, is_cluster=True)
+    return teams._replace(parts=divide_up(teams.steps, divide_up(teams.steps, parts)))

@@ -1,0 +1,85 @@
+"""What is known of a loop's values and memory before any thread is laid out."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable
+
+from cudnn_fe._backend.enums import DataType
+from cudnn_fe._graph.loops import Apply, Index, Load, Loop, Operand, Reduce, Resample, Store, Value
+from cudnn_fe._kernels.elements import ELEMENTS, INTEGER, Element
+from cudnn_fe._kernels.modes import FUNCTIONS
+from cudnn_fe._kernels.positions import Walk, count_of
+
+VECTOR_BYTES = 16
+
+
+def inputs_of(value: Value) -> tuple[int, ...]:
+    return value.inputs if isinstance(value, Apply) else (value.input,) if isinstance(value, Reduce) else ()
+
+
+class Values:
+    """A loop with its operands. Values are known by their places in the loop."""
+
+    def __init__(self, loop: Loop, operands: tuple[Operand, ...]) -> None:
+        self.loop, self.operands = loop, operands
+        self.loads = {place: value for place, value in enumerate(loop.values) if isinstance(value, Load)}
+        self.precise = self._precise()
+
+    def __getitem__(self, place: int) -> Value:
+        return self.loop.values[place]
+
+    def element(self, place: int) -> Element:
+        value = self[place]
+        if isinstance(value, Load):
+            return self.stored(value)
+        return ELEMENTS[DataType.INT64 if isinstance(value, Index) else value.data_type]
+
+    def stored(self, access: Load | Store | Resample) -> Element:
+        return ELEMENTS[self.operands[access.operand].data_type]
+
+    def needed_for(self, wanted: Iterable[int], known: Container[int] = ()) -> list[int]:
+        """What must be computed to have the wanted values, in order."""
+        needed, waiting = set(), list(wanted)
+        while waiting:
+            place = waiting.pop()
+            if place not in needed and place not in known:
+                needed.add(place)
+                waiting += inputs_of(self[place])
+        return sorted(needed)
+
+    def widest(self, access: Load | Store | Resample) -> int:
+        """The most elements of the operand that one instruction can move."""
+        element = self.stored(access)
+        if element.is_packed:
+            return 8
+        return max(min(self.operands[access.operand].alignment, VECTOR_BYTES) // element.size, 1)
+
+    def width(self, access: Load | Store, walk: Walk) -> int:
+        return walk.width(access.index, self.widest(access))
+
+    def largest(self, accesses: Iterable[Load | Store]) -> list[Load | Store]:
+        """Those of the accesses that visit the most elements, the widest type first."""
+        counts = {access: count_of(access.index, self.loop.dim) for access in accesses}
+        most = max(counts.values(), default=0)
+        return sorted((access for access in counts if counts[access] == most), key=lambda x: -self.stored(x).size)
+
+    def lanes(self, accesses: list[Load | Store], walk: Walk) -> int:
+        """The length of vector that suits the accesses. Scattered stores cost more than scattered loads."""
+        walk = walk._replace(lanes=VECTOR_BYTES)
+        accesses = self.largest(accesses)
+        stores = [x for x in accesses if isinstance(x, Store) and walk.stride(x.index) == 1]
+        if any(self.stored(x).is_packed and self.width(x, walk) == 8 for x in stores):
+            return 8
+        if stores:
+            width = min(self.width(store, walk) for store in stores)
+        else:
+            width = max((self.width(access, walk) for access in accesses), default=1)
+        return min([width, *(VECTOR_BYTES // self.stored(access).size for access in accesses)])
+
+    def _precise(self) -> set[int]:
+        """The values whose errors would not vanish in a rounding to 16 bits or fewer."""
+        roots = [x.value for x in self.loop.stores if self.stored(x).size > 2 or self.stored(x).number == INTEGER]
+        for place, value in enumerate(self.loop.values):
+            if self.element(place).number == INTEGER or (isinstance(value, Apply) and FUNCTIONS[value.mode].jumps):
+                roots.append(place)
+        return set(self.needed_for(roots))
