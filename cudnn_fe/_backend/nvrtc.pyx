@@ -46,15 +46,16 @@ def nvrtc_version() -> int:
 def compile_cubin(str source not None, int sm) -> bytes:
     """Machine code for the architecture. If NVRTC does not know it, PTX for an earlier one, which the driver compiles.
 
-    The GIL is released meanwhile.
+    A product is rounded before it is added, unless the source calls fma. The GIL is released meanwhile.
     """
     cdef void* program = NULL
     cdef int status
-    cdef const char* options[3]
-    cdef int count = 3 if nvrtc_version() >= 12040 else 2
+    cdef const char* options[4]
+    cdef int count = 4 if nvrtc_version() >= 12040 else 3
     known = nearest_architecture(sm)
     cdef bytes target = f"--gpu-architecture={'sm' if known == sm else 'compute'}_{known}".encode()
-    options[0], options[1], options[2] = target, b"--std=c++17", b"--minimal"  # the last only saves time
+    options[0], options[1], options[2] = target, b"--std=c++17", b"--fmad=false"
+    options[3] = b"--minimal"  # which only saves time
     check(nvrtc.nvrtcCreateProgram(&program, source.encode(), b"kernel.cu", 0, NULL, NULL))
     try:
         begin_slow_call()

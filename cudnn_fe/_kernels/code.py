@@ -21,12 +21,12 @@ class Section(NamedTuple):
 class Steps(NamedTuple):
     """The vectors that a thread handles at once. `place` says where each `step` is, and `guard` whether it exists."""
 
-    count: int = 1
+    length: int = 1
     place: Sequence[str] = ()
     guard: str = ""
 
     def each(self, lines: list[str]) -> list[str]:
-        return unrolled("step", self.count, [*self.place, *when(self.guard, lines)]) if lines else []
+        return unrolled("step", self.length, [*self.place, *when(self.guard, lines)]) if lines else []
 
 
 def braced(head: str, lines: Iterable[str]) -> list[str]:

@@ -32,11 +32,10 @@ def elementwise(loops: list[Values], multiprocessors: int) -> list[Section]:
 
 def _flat(values: Values, counter: Counter, threads: int, share: int) -> list[Section]:
     """Whole vectors, and then the positions that are left over. Each multiprocessor has a `share` of positions."""
-    accesses = [*values.loop.stores, *values.loads.values()]
-    lanes = values.lanes(accesses, Walk((counter,)))
+    lanes = values.lanes(values.accesses, Walk((counter,)))
     if not any(values.stored(store).is_packed for store in values.loop.stores):
         lanes = min(lanes, power_below(share // tuning.SPREAD_THREADS))
-    vector_bytes = lanes * values.stored(values.largest(accesses)[0]).size
+    vector_bytes = lanes * values.stored(values.largest(values.accesses)[0]).size
     steps = min(tuning.BYTES_IN_FLIGHT // vector_bytes, share // (lanes * tuning.BUSY_THREADS), _MOST_STEPS)
     for value in values.loop.values:
         if isinstance(value, Resample) and is_pooling(value):  # a window is many loads already

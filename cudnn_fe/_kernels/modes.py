@@ -113,7 +113,7 @@ class Combination(NamedTuple):
 
 COMBINATIONS = {
     ReductionMode.ADD: Combination("Sum"),
-    ReductionMode.AVG: Combination("Sum", result="{total} / {count}"),
+    ReductionMode.AVG: Combination("Sum", result="mean({total}, {count})"),
     ReductionMode.NORM1: Combination("Sum", "magnitude({x})"),
     ReductionMode.NORM2: Combination("Sum", "{x} * {x}", "sqrt({total})"),
     ReductionMode.MUL: Combination("Product"),

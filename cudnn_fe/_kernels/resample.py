@@ -13,13 +13,13 @@ from cudnn_fe._kernels.elements import real_type
 from cudnn_fe._kernels.positions import Walk, count_of
 from cudnn_fe._kernels.values import Values
 
-_UNROLLED_TAPS = 32  # of a window, which are loaded at once
+_UNROLLED_TAPS = 64  # of a window, which are loaded at once
 
 
 class _Taps(NamedTuple):
     """The elements that a window takes along axis `a`. After the `start` lines, `tap<a>` is at `coordinate`."""
 
-    count: int
+    length: int
     start: list[str]
     coordinate: str
 
@@ -50,10 +50,10 @@ def resampled(name: str, value: Resample, values: Values, walk: Walk) -> list[st
     lines += unrolled("lane", width, [f"const {number} x = {element.decode('tapped.get(lane)')};", *update])
     inner = 1
     for a in reversed(range(len(taps))):
-        inner *= taps[a].count
+        inner *= taps[a].length
         place = f"const SignedOffset at{a} = {taps[a].coordinate}"
         edge = f"edge{a} = clamp<SignedOffset>(at{a}, 0, {value.axes[a].size - 1})"
-        head = f"{'UNROLL ' * (inner <= _UNROLLED_TAPS)}for (int tap{a} = 0; tap{a} < {taps[a].count}; ++tap{a})"
+        head = f"{'UNROLL ' * (inner <= _UNROLLED_TAPS)}for (int tap{a} = 0; tap{a} < {taps[a].length}; ++tap{a})"
         lines = braced(head, [f"{place}, {edge};", *lines])
 
     window = [f"const Offset image = {walk.offset(value.image, lane)};", *(x for tap in taps for x in tap.start)]
@@ -95,17 +95,18 @@ def _arithmetic(value: Resample, taps: list[_Taps], number: str) -> tuple[str, l
         return "0", ["total[lane] = x;"], "total[lane]"
     if value.mode is ResampleMode.BILINEAR:
         weights = "".join(f"(tap{a} ? weight{a} : 1 - weight{a}) * " for a in range(len(taps)))
-        return "0", [f"total[lane] += {weights}x;"], "total[lane]"
+        return "0", [f"total[lane] = fma({weights}{number}(1), x, total[lane]);"], "total[lane]"
     if value.mode is ResampleMode.AVGPOOL_EXCLUDE_PADDING:
-        return "0", ["total[lane] += inside ? x : 0;"], "total[lane] / count"
+        return "0", ["total[lane] += inside ? x : 0;"], f"mean(total[lane], {number}(count))"
     lowest = f"lowest<{number}>()"
     padding = {PaddingMode.EDGE_VAL_PAD: "x", PaddingMode.NEG_INF_PAD: lowest}.get(value.padding_mode, "0")
     padded = f"const {number} padded = inside ? x : {padding};"
     if value.mode is ResampleMode.AVGPOOL_INCLUDE_PADDING:
-        return "0", [padded, "total[lane] += padded;"], f"total[lane] / {math.prod(tap.count for tap in taps)}"
+        area = math.prod(tap.length for tap in taps)
+        return "0", [padded, "total[lane] += padded;"], f"mean(total[lane], {number}({area}))"
     keep = "total[lane] = larger(total[lane], padded);"
     if not value.gives_position:
         return lowest, [padded, keep], "total[lane]"
-    tap = " + ".join(scaled(f"tap{a}", math.prod(x.count for x in taps[a + 1 :])) for a in range(len(taps))) or "0"
+    tap = " + ".join(scaled(f"tap{a}", math.prod(x.length for x in taps[a + 1 :])) for a in range(len(taps))) or "0"
     wins = f"if (!(padded <= total[lane]) && total[lane] == total[lane]) winner[lane] = {tap};"
     return lowest, [padded, wins, keep], "winner[lane]"

@@ -58,7 +58,7 @@ def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
         (values,) = loops
         reduction = Reduction(values, sm, multiprocessors)
         functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
-        scratch_bytes = reduction.scratch_bytes
+        scratch_bytes = reduction.totals.scratch_bytes
     else:
         functions, scratch_bytes = {"elementwise": elementwise(loops, multiprocessors)}, 0
     launches = tuple(_launch(name, sections) for name, sections in functions.items())
@@ -88,8 +88,8 @@ def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, 
             lines.append(
                 f"const {bits} value{number} = reinterpret<{bits}>(word{number}), *p{number} = &value{number};"
             )
-        else:  # only a constant may be promised not to change, or its loads could move above the wait
-            parameters.append(f"const {bits}* __restrict__ p{number}" if operand.is_constant else f"{bits}* p{number}")
+        else:  # with __restrict__, the compiler would move loads across the wait, in both directions
+            parameters.append(f"{bits}* p{number}")
     cluster = f"CLUSTER({launch.cluster}) " if launch.cluster > 1 else ""
     head = f"KERNEL({math.prod(launch.block)}) {cluster}{launch.name}({', '.join([*parameters, 'u8* scratch'])})"
     return braced(head, lines + _choose(sections, 0))

@@ -1,6 +1,6 @@
 """Deals out the rows of a reduction to teams of threads.
 
-A row is the positions that share their kept coordinates. It is cut into parts, and each part has a team within one block.
+A row is the positions that share their kept coordinates. It is cut into parts, each with a team in one block.
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Load, Store
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import divide_up, power_above, power_below
 from cudnn_fe._kernels.positions import Counter, Walk, digits_of, fastest
@@ -17,7 +16,6 @@ from cudnn_fe._kernels.values import Values
 WARP = 32
 _LARGEST_BLOCK = 1024
 _LARGEST_CLUSTER = 8
-_SECTOR_BYTES = 32
 
 
 class Teams(NamedTuple):
@@ -39,6 +37,15 @@ class Teams(NamedTuple):
     @property
     def row_lanes(self) -> int:
         return self.lanes if self.side_by_side else 1
+
+    @property
+    def row_lane(self) -> str:
+        """Which of the thread's rows a vector's `lane` belongs to."""
+        return "lane" if self.side_by_side else "0"
+
+    @property
+    def threads(self) -> int:
+        return self.members * self.per_block
 
     @property
     def column_lanes(self) -> int:
@@ -72,42 +79,51 @@ class Teams(NamedTuple):
 def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Teams:
     """`passes` is how often each position is visited."""
     loop = values.loop
-    accesses: list[Load | Store] = [*values.loads.values(), *loop.stores]
-    leader = values.largest(accesses)[0]
+    leader = values.largest(values.accesses)[0]
     kept = [axis for axis in range(len(loop.dim)) if axis not in loop.reduced]
     row = Counter("row", digits_of(loop, kept, leader.index))
     column = Counter("column", digits_of(loop, loop.reduced, leader.index))
     side_by_side = fastest(row.digits + column.digits, leader.index) in row.digits
     teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
-    lanes = math.gcd(values.lanes(accesses, teams.walk), teams.walk.counters[0].size)
+    lanes = math.gcd(values.lanes(values.accesses, teams.walk), teams.walk.counters[0].size)
     vector_bytes = lanes * values.stored(leader).size
     teams = _sized(teams._replace(lanes=lanes), vector_bytes, passes, multiprocessors)
-    return _split(teams, vector_bytes, sm, multiprocessors)
+    return _split(teams, vector_bytes, passes, sm, multiprocessors)
+
+
+def _usual_steps(teams: Teams) -> int:
+    return max(min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // teams.lanes), 1)
 
 
 def _sized(teams: Teams, vector_bytes: int, passes: int, multiprocessors: int) -> Teams:
     """Small teams combine quickly, but there must be threads enough for the GPU."""
     count, vectors = teams.row.size // teams.row_lanes, teams.column.size // teams.column_lanes
-    steps = max(min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // teams.lanes), 1)
-    wanted = max(divide_up(vectors, steps), divide_up(multiprocessors * tuning.TEAM_THREADS, count))
+    needed = divide_up(vectors, _usual_steps(teams))
+    wanted = max(needed, divide_up(multiprocessors * tuning.TEAM_THREADS, count))
     if teams.side_by_side:
-        abreast = min(power_above(count), tuning.COLUMN_BYTES // vector_bytes, WARP)
+        is_narrow = count * vector_bytes * _LARGEST_CLUSTER < multiprocessors * tuning.COLUMN_BYTES
+        abreast = min(power_above(count), tuning.COLUMN_BYTES // (2 if is_narrow else 1) // vector_bytes, WARP)
+        most = tuning.TEAM_BLOCK // abreast
     else:
-        abreast, wanted = 1, max(wanted, min(2 * _SECTOR_BYTES // vector_bytes, WARP))
-    can_hold = passes > 1 and not teams.side_by_side and steps * tuning.TEAM_BLOCK < vectors <= steps * _LARGEST_BLOCK
-    members = min(power_above(min(wanted, vectors)), _LARGEST_BLOCK if can_hold else tuning.TEAM_BLOCK // abreast)
-    return teams._replace(members=members, per_block=max(abreast, tuning.SMALL_BLOCK // members))
+        abreast, wanted = 1, max(wanted, min(tuning.TEAM_BYTES // vector_bytes, WARP))
+        most = _LARGEST_BLOCK if passes > 1 and tuning.TEAM_BLOCK < needed <= _LARGEST_BLOCK else tuning.TEAM_BLOCK
+    members = min(power_above(min(wanted, vectors)), most)
+    threads = tuning.BLOCK if count * members >= 4 * multiprocessors * tuning.BUSY_THREADS else tuning.SMALL_BLOCK
+    return teams._replace(members=members, per_block=max(abreast, threads // members))
 
 
-def _split(teams: Teams, vector_bytes: int, sm: int, multiprocessors: int) -> Teams:
-    """A few long rows are shared among blocks: those of a cluster if they are enough, since that saves a launch."""
-    threads = teams.members * teams.per_block
-    wanted = multiprocessors * tuning.SPLIT_THREADS // (teams.groups * threads)
-    parts = min(wanted, divide_up(teams.steps, tuning.SPLIT_STEPS))
-    if parts < 2 or teams.steps <= 2 * tuning.SPLIT_STEPS:
+def _split(teams: Teams, vector_bytes: int, passes: int, sm: int, multiprocessors: int) -> Teams:
+    """Long rows are shared among blocks: those of a cluster if they are enough, since that saves a launch."""
+    if teams.steps <= 2 * tuning.SPLIT_STEPS:
         return teams
-    cluster = min(power_below(parts), _LARGEST_CLUSTER)
-    is_light = teams.steps * threads * vector_bytes <= cluster * tuning.CLUSTER_BYTES
-    if sm >= 90 and (is_light or 4 * teams.groups * cluster >= 3 * multiprocessors):
-        return teams._replace(parts=cluster, is_cluster=True)
-    return teams._replace(parts=divide_up(teams.steps, divide_up(teams.steps, parts)))
+    to_fill = multiprocessors * tuning.SPLIT_THREADS // (teams.groups * teams.threads)
+    parts = min(to_fill, divide_up(teams.steps, tuning.SPLIT_STEPS))
+    row_bytes = teams.steps * teams.threads * vector_bytes  # of a block's rows
+    to_cache = 1  # the parts that let a later pass find its elements in the cache
+    if passes > 1 and teams.groups * row_bytes > multiprocessors * tuning.CACHED_BYTES:
+        to_cache = min(divide_up(2 * row_bytes, tuning.CACHED_BYTES), 2 * teams.members)
+    cluster = min(max(power_below(parts), power_above(to_cache)), _LARGEST_CLUSTER)
+    fills_gpu = 4 * teams.groups * cluster >= 3 * multiprocessors
+    if sm >= 90 and to_cache <= 2 * cluster and (fills_gpu or row_bytes <= cluster * tuning.CLUSTER_BYTES):
+        return teams._replace(parts=cluster, is_cluster=cluster > 1)
+    return teams._replace(parts=divide_up(teams.steps, divide_up(teams.steps, max(parts, to_cache))))

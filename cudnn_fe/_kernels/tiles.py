@@ -39,8 +39,7 @@ class _Side(NamedTuple):
 
 def tiled(values: Values, digits: tuple[Digit, ...], threads: int, share: int) -> Section | None:
     """None if no tile would help. Most stores run along the first digit, and the crossing accesses along another."""
-    accesses: list[Load | Store] = [*values.loads.values(), *values.loop.stores]
-    crossing = [x for x in accesses if digits and x.index.stride[digits[0].axis]]
+    crossing = [x for x in values.accesses if digits and x.index.stride[digits[0].axis]]
     crossing = [x for x in crossing if fastest(digits, x.index) != digits[0]]
     across = fastest(digits, values.largest(crossing)[0].index) if crossing else None
     if across is None:

@@ -23,6 +23,7 @@ class Values:
     def __init__(self, loop: Loop, operands: tuple[Operand, ...]) -> None:
         self.loop, self.operands = loop, operands
         self.loads = {place: value for place, value in enumerate(loop.values) if isinstance(value, Load)}
+        self.accesses: list[Load | Store] = [*self.loads.values(), *loop.stores]
         self.precise = self._precise()
 
     def __getitem__(self, place: int) -> Value:

@@ -33,7 +33,7 @@ class Vectors:
         for place, load in loads.items():
             width, lanes = self._chunk(load)
             count = self.walk.lanes // lanes
-            declarations.append(f"{self.values.stored(load).chunk(width)} in{place}[{steps.count}][{count}];")
+            declarations.append(f"{self.values.stored(load).chunk(width)} in{place}[{steps.length}][{count}];")
             offset = self.walk.offset(load.index, scaled("chunk", lanes) if count > 1 else "")
             lines += unrolled("chunk", count, [f"in{place}[step][chunk].load(p{load.operand}, {offset});"])
         return declarations + steps.each(lines)

@@ -25,6 +25,8 @@ u16 to_half(float x);
 UNARY(fabs) UNARY(rint) UNARY(trunc) UNARY(ceil) UNARY(floor) UNARY(sqrt) UNARY(exp) UNARY(expm1) UNARY(log)
 UNARY(log1p) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(tanh) UNARY(erf) BINARY(fmod) BINARY(pow) BINARY(atan2)
 
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
 inline void let_next_kernel_start() {}
 inline float quick_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }

@@ -60,7 +60,19 @@ class Memory:
 def build(source, *options):
     with tempfile.TemporaryDirectory() as folder:
         path = f"{folder}/built.so"
-        command = ["c++", "-std=c++17", "-w", "-shared", "-fPIC", "-pipe", *options, "-xc++", "-", "-o", path]
+        command = [
+            "c++",
+            "-std=c++17",
+            "-w",
+            "-shared",
+            "-fPIC",
+            "-ffp-contract=off",
+            *options,
+            "-xc++",
+            "-",
+            "-o",
+            path,
+        ]
         result = subprocess.run(command, input=source, capture_output=True, text=True)
         assert not result.returncode, result.stderr[:3000]
         return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)

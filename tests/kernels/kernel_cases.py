@@ -134,6 +134,14 @@ def softmax(dim, reduced, data_type=HALF, values=None):
     return s.store(s.apply("DIV", powers, s.reduce("ADD", powers), to=data_type), data_type)
 
 
+def scaled_softmax():
+    """If the product were not rounded before the maximum is taken from it, the power would overflow."""
+    s = Sketch([4, 40], [1])
+    x = s.apply("MUL", s.load(FLOAT, np.repeat([-1e30, -3e30, 7e29, 1.0], 40)), s.number(0.3))
+    powers = s.apply("EXP", s.apply("SUB", x, s.reduce("MAX", x)))
+    return s.store(s.apply("DIV", powers, s.reduce("ADD", powers)), FLOAT)
+
+
 def norm(dim, reduced, shared, order=None, centred=True, residual=False, then=None, statistics=False, values=None):
     """Its scale and bias are broadcast along the `shared` axes."""
     s = Sketch(dim, reduced)
@@ -268,9 +276,11 @@ CASES = {
     "softmax beyond registers": case(softmax, [2, 40001], [1], FLOAT, multiprocessors=1),
     "masked softmax in a cluster": case(softmax, [2, 50257], [1], FLOAT, masked, slack=0.5, **WIDE),
     "masked softmax in two launches": case(softmax, [2, 50257], [1], FLOAT, masked, sm=80, slack=0.5, **WIDE),
+    "scaled softmax": case(scaled_softmax),
     "layer norm": case(norm, [13, 768], [1], [0], residual=True, statistics=True),
     "RMS norm": case(norm, [3, 4096], [1], [0], centred=False, **WIDE),
     "group norm": case(norm, [1, 2, 10, 4096], **GROUPS, values=drifting, slack=8, **WIDE),
+    "group norm beyond the cache": case(norm, [1, 2, 4, 40000], **GROUPS),
     "channels-last group norm": case(norm, [2, 4, 10, 300], **GROUPS, order=(0, 3, 1, 2)),
     "batch norm": case(norm, [8, 3, 30, 31], **BATCH, statistics=True, values=drifting, sm=80, slack=8, **WIDE),
     "channels-last batch norm": case(norm, [4, 40, 20, 21], **BATCH, order=NHWC, statistics=True, sm=80, **WIDE),

@@ -105,7 +105,7 @@ class Sketch:
 
 
 def assert_like_oracle(sketch, results, slack=1.0):
-    """Floats may be one place off, and a little more near zero. With no slack they are exact, as integers always are."""
+    """Floats may be one place off, and a little more near zero. With no slack they are exact, like integers."""
     expected = sketch.buffers()
     loop_oracle.run(sketch.kernel(), expected)
     for number, operand in enumerate(sketch.operands):

@@ -19,3 +19,10 @@ DEVICE i64 subtract(i64 x, i64 y) { return u64(x) - u64(y); }
 DEVICE i64 multiply(i64 x, i64 y) { return u64(x) * u64(y); }
 DEVICE i64 negate(i64 x) { return -u64(x); }
 DEVICE i64 magnitude(i64 x) { return x < 0 ? negate(x) : x; }
+
+// A quotient without the branches of a division, whose hard cases a count never meets.
+DEVICE double mean(double total, double count) { return total / count; }
+DEVICE float mean(float total, float count) {
+    float inverse = quick_reciprocal(count), guess = total * inverse, rest = fma(-guess, count, total);
+    return rest == rest ? fma(rest, inverse, guess) : guess;
+}

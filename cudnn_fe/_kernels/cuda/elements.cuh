@@ -30,7 +30,9 @@ template <class T, i64 LOW, i64 HIGH> struct Integer {
     typedef T Bits;
     DEVICE i64 decode(T bits) { return bits; }
     DEVICE T encode(i64 x) { return clamp(x, LOW, HIGH); }
-    template <class F> DEVICE T encode(F x) { return x >= F(HIGH) ? T(HIGH) : x <= F(LOW) ? T(LOW) : x == x ? T(rint(x)) : T(0); }
+    template <class F> DEVICE T encode(F x) {
+        return x >= F(HIGH) ? T(HIGH) : x <= F(LOW) ? T(LOW) : x == x ? T(rint(x)) : T(0);
+    }
 };
 
 struct Boolean {

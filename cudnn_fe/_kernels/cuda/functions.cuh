@@ -16,9 +16,9 @@ struct Quick {
     // The polynomial is a fit of the tail's binary logarithm, whose power is 0 at the bound.
     DEVICE float normal_cdf(float x) {
         float t = smaller(magnitude(x), 13.5f);
-        float sum = 5.47567355e-08f * t - 2.98791495e-06f;
-        sum = ((sum * t + 7.04565972e-05f) * t - 9.57799786e-04f) * t + 8.5126802e-03f;
-        sum = (((sum * t - 5.38066233e-02f) * t - 0.458764819f) * t - 1.15107234f) * t - 1.0000161f;
+        float sum = fma(fma(5.47567355e-08f, t, -2.98791495e-06f), t, 7.04565972e-05f);
+        sum = fma(fma(fma(sum, t, -9.57799786e-04f), t, 8.5126802e-03f), t, -5.38066233e-02f);
+        sum = fma(fma(fma(sum, t, -0.458764819f), t, -1.15107234f), t, -1.0000161f);
         float tail = quick_exp2(sum);
         return x < 0 ? tail : 1 - tail;
     }
