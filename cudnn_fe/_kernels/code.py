@@ -16,6 +16,7 @@ class Section(NamedTuple):
     threads: int
     shared_bytes: int = 0
     cluster: int = 1
+    resident: int = 1  # blocks that a multiprocessor must have registers for
 
 
 class Steps(NamedTuple):

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from cudnn_fe._graph.loops import Load
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import WAIT, Section, Steps, braced, scaled, when
 from cudnn_fe._kernels.positions import Walk
@@ -16,8 +17,6 @@ from cudnn_fe._kernels.totals import Totals
 from cudnn_fe._kernels.values import Values
 from cudnn_fe._kernels.vectors import Vectors
 
-_HELD_BYTES = 256  # of a thread's registers, that may hold its elements
-_BLOCK_HELD_BYTES = 128 << 10  # half of the registers that a block can have
 _MOST_STREAMED = 16  # vectors in flight
 
 
@@ -29,6 +28,7 @@ class Reduction:
         together = 2 if corrected else 1
         self.rounds = [stages[:together], *([stage] for stage in stages[together:])]
         self.values, self.teams, self.totals = values, teams, Totals(values, teams, stages, corrected)
+        self.is_crowded = 2 * teams.groups * teams.parts * teams.threads > multiprocessors * tuning.BUSY_THREADS
         self.row_values = [place for stage in stages for place in (*stage.row_values, *stage.reductions)]
         self.vectors = Vectors(values, teams.walk, {x: f"row{x}[{teams.row_lane}]" for x in self.row_values})
 
@@ -42,26 +42,32 @@ class Reduction:
         """Does its own rounds. The earlier ones have left their parts' totals in scratch memory."""
         teams = self.teams
         wanted = [place for number in own for stage in self.rounds[number] for place in stage.wanted]
-        parts, is_held = teams.parts if wanted else 1, self._fits_registers(wanted)
-        lines = self._place(parts) + self._first_loads(wanted if is_held else [])
+        parts, held = teams.parts if wanted else 1, self._held(wanted)
+        lines = self._place(parts) + self._first_loads(held)
         for number, (first, *corrected) in enumerate(self.rounds[: own.stop]):
             lines += self._row_work(first, number in own)
             if number in own:
-                lines += self._visit(first, is_held)
+                lines += self._visit(first, held)
                 for stage in corrected:
-                    lines += self.totals.results(first, of_part=True) + self._visit(stage, is_held)
+                    lines += self.totals.results(first, of_part=True) + self._visit(stage, held)
             if number + 1 < own.stop:
                 lines += ["sync_cluster();"] * teams.is_cluster + self._meet(first)
                 for stage in corrected:
                     lines += self._row_work(stage, number + 1 in own) + self._meet(stage)
         cluster = parts if teams.is_cluster else 1
-        return Section(lines, teams.groups * parts, teams.threads, self.totals.shared_bytes, cluster)
+        resident = max(tuning.RESIDENT_THREADS // teams.threads, 1) if self.is_crowded else 1
+        return Section(lines, teams.groups * parts, teams.threads, self.totals.shared_bytes, cluster, resident)
 
-    def _fits_registers(self, wanted: list[int]) -> bool:
-        teams = self.teams
-        room = min(_HELD_BYTES, _BLOCK_HELD_BYTES // teams.threads)
-        loaded = teams.steps * sum(map(self.vectors.held_bytes, self.vectors.loads_for(wanted).values()))
-        return loaded <= room and teams.steps * teams.lanes <= min(tuning.HELD_ELEMENTS, room // 4)
+    def _held(self, wanted: list[int]) -> dict[int, Load]:
+        """The loads whose whole part stays in registers. A crowded GPU has none to spare for what is broadcast."""
+        teams, every = self.teams, self.vectors.loads_for(wanted)
+        largest = self.values.largest(every.values())
+        large = {place: load for place, load in every.items() if load in largest}
+        for loads in [large] if self.is_crowded else [every, large]:
+            held_bytes = teams.steps * sum(map(self.vectors.held_bytes, loads.values()))
+            if held_bytes <= tuning.HELD_BYTES and teams.steps * teams.lanes <= tuning.HELD_ELEMENTS:
+                return loads
+        return {}
 
     def _place(self, parts: int) -> list[str]:
         """Finds the thread's row, and declares what it keeps. A spare team repeats row 0, and stores nothing."""
@@ -82,12 +88,12 @@ class Reduction:
             *self.totals.declare(),
         ]
 
-    def _first_loads(self, held: list[int]) -> list[str]:
-        """Loads what is the same along a row, and what the held values need."""
+    def _first_loads(self, held: dict[int, Load]) -> list[str]:
+        """Loads what is the same along a row, and what is held."""
         rows, steps = self._rows(), self._steps(self.teams.steps, "0")
         row_loads = {place: load for place, load in self.values.loads.items() if place in self.row_values}
         row_constants, row_others = rows.constants_apart(row_loads)
-        constants, others = self.vectors.constants_apart(self.vectors.loads_for(held))
+        constants, others = self.vectors.constants_apart(held)
         before = rows.load(row_constants, Steps()) + self.vectors.load(constants, steps)
         return [*before, WAIT, *self.vectors.load(others, steps), *rows.load(row_others, Steps())]
 
@@ -107,16 +113,23 @@ class Reduction:
         stores = self._rows().compute(stage.row_stores if with_stores else [])
         return lines + when("has_row && member == 0 && part == 0", stores)
 
-    def _visit(self, stage: Stage, is_held: bool) -> list[str]:
+    def _visit(self, stage: Stage, held: dict[int, Load]) -> list[str]:
         """Visits the team's part of the row, and leaves the part's totals with each member."""
+        if not stage.wanted:
+            return []
         totals = self.totals
         work = when("has_row", self.vectors.compute(stage.stores, totals.take_in(stage)))
-        lines = self._steps(self.teams.steps, "0").each(work) if is_held or not work else self._stream(stage, work)
+        loads = {place: load for place, load in self.vectors.loads_for(stage.wanted).items() if place not in held}
+        if held:
+            steps = self._steps(self.teams.steps, "0")
+            lines = braced("", self.vectors.declare(loads, steps) + steps.each(self.vectors.fetch(loads) + work))
+        else:
+            lines = self._stream(loads, work)
         return totals.clear(stage) + lines + totals.combine(stage) + totals.publish(stage)
 
-    def _stream(self, stage: Stage, work: list[str]) -> list[str]:
+    def _stream(self, loads: dict[int, Load], work: list[str]) -> list[str]:
         """Loads the part anew, a batch of vectors at a time."""
-        loads, count = self.vectors.loads_for(stage.wanted), self.teams.steps
+        count = self.teams.steps
         batch = max(min(tuning.STREAM_ELEMENTS // self.teams.lanes, _MOST_STREAMED), 1)
         whole = count - count % batch
         loop = f'_Pragma("unroll 1") for (Offset first = 0; first < {whole}; first += {batch})'

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -90,8 +89,9 @@ def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, 
             )
         else:  # with __restrict__, the compiler would move loads across the wait, in both directions
             parameters.append(f"{bits}* p{number}")
+    bounds = f"{launch.block[0]}, {sections[0].resident}" if sections[0].resident > 1 else launch.block[0]
     cluster = f"CLUSTER({launch.cluster}) " if launch.cluster > 1 else ""
-    head = f"KERNEL({math.prod(launch.block)}) {cluster}{launch.name}({', '.join([*parameters, 'u8* scratch'])})"
+    head = f"KERNEL({bounds}) {cluster}{launch.name}({', '.join([*parameters, 'u8* scratch'])})"
     return braced(head, lines + _choose(sections, 0))
 
 

@@ -87,18 +87,16 @@ def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Te
     teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
     lanes = math.gcd(values.lanes(values.accesses, teams.walk), teams.walk.counters[0].size)
     vector_bytes = lanes * values.stored(leader).size
-    teams = _sized(teams._replace(lanes=lanes), vector_bytes, passes, multiprocessors)
+    loaded_bytes = sum(max(lanes * values.stored(load).size, 4) for load in values.largest(values.loads.values()))
+    steps = min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // lanes, tuning.HELD_BYTES // max(loaded_bytes, 1))
+    teams = _sized(teams._replace(lanes=lanes), max(steps, 1), vector_bytes, passes, multiprocessors)
     return _split(teams, vector_bytes, passes, sm, multiprocessors)
 
 
-def _usual_steps(teams: Teams) -> int:
-    return max(min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // teams.lanes), 1)
-
-
-def _sized(teams: Teams, vector_bytes: int, passes: int, multiprocessors: int) -> Teams:
-    """Small teams combine quickly, but there must be threads enough for the GPU."""
+def _sized(teams: Teams, steps: int, vector_bytes: int, passes: int, multiprocessors: int) -> Teams:
+    """Members take so many `steps`, since small teams combine quickly; fewer if the GPU needs more threads."""
     count, vectors = teams.row.size // teams.row_lanes, teams.column.size // teams.column_lanes
-    needed = divide_up(vectors, _usual_steps(teams))
+    needed = divide_up(vectors, steps)
     wanted = max(needed, divide_up(multiprocessors * tuning.TEAM_THREADS, count))
     if teams.side_by_side:
         is_narrow = count * vector_bytes * _LARGEST_CLUSTER < multiprocessors * tuning.COLUMN_BYTES

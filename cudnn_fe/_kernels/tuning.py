@@ -19,4 +19,6 @@ SPLIT_STEPS = 4  # vectors for each thread, beyond which a row may be split
 CLUSTER_BYTES = 1 << 17  # that a block of a cluster reads, beyond which more blocks repay another launch
 CACHED_BYTES = 1 << 17  # on each multiprocessor, that stay in the cache from one pass to the next
 HELD_ELEMENTS = 48  # of a row, that a thread keeps in registers
+HELD_BYTES = 144  # the same, over all operands
+RESIDENT_THREADS = 1024  # of a large reduction, that a multiprocessor must have registers for
 STREAM_ELEMENTS = 32  # in flight for each thread, where a row does not stay in registers

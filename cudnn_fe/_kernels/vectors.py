@@ -29,14 +29,25 @@ class Vectors:
 
     def load(self, loads: Mapping[int, Load], steps: Steps) -> list[str]:
         """Asks for everything before anything is used, so that the loads overlap."""
-        declarations, lines = [], []
+        return self.declare(loads, steps) + steps.each(self.fetch(loads))
+
+    def declare(self, loads: Mapping[int, Load], steps: Steps) -> list[str]:
+        lines = []
         for place, load in loads.items():
             width, lanes = self._chunk(load)
+            chunk = self.values.stored(load).chunk(width)
+            lines.append(f"{chunk} in{place}[{steps.length}][{self.walk.lanes // lanes}];")
+        return lines
+
+    def fetch(self, loads: Mapping[int, Load]) -> list[str]:
+        """Does the loads for one `step`."""
+        lines = []
+        for place, load in loads.items():
+            _, lanes = self._chunk(load)
             count = self.walk.lanes // lanes
-            declarations.append(f"{self.values.stored(load).chunk(width)} in{place}[{steps.length}][{count}];")
             offset = self.walk.offset(load.index, scaled("chunk", lanes) if count > 1 else "")
             lines += unrolled("chunk", count, [f"in{place}[step][chunk].load(p{load.operand}, {offset});"])
-        return declarations + steps.each(lines)
+        return lines
 
     def load_around_wait(self, loads: Mapping[int, Load], steps: Steps) -> list[str]:
         constants, others = self.constants_apart(loads)

@@ -1,6 +1,6 @@
 // Takes the place of ptx.cuh, so that a C++ compiler can build a kernel for the CPU. host_threads.cpp runs it.
 
-#define KERNEL(threads) static void
+#define KERNEL(...) static void
 #define CLUSTER(blocks)
 
 extern "C" {

@@ -1,6 +1,6 @@
 // Everything that only a GPU can do. The tests replace this one file to run kernels on a CPU.
 
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define CLUSTER(blocks) __attribute__((cluster_dims(blocks, 1, 1)))
 
 extern __shared__ __attribute__((aligned(16))) u8 shared_bytes[];
