@@ -34,8 +34,7 @@ lint: .venv/test install
 	python tools/stubs.py --check
 
 bench: .venv/test install
-	pytest bench -q --benchmark-quiet --benchmark-json build/bench.json
-	python bench/report.py build/bench.json $(ARGS)
+	python bench/run.py $(ARGS)
 
 generate: .venv/test install
 	python tools/stubs.py

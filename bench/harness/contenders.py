@@ -3,21 +3,17 @@
 import functools
 import itertools
 
-import cudnn
 import cupy
 import ml_dtypes
 import torch
-from bare import Bare
-from workloads import GPU_BOUND, OUR_TYPES, PEER_TYPES, all_workloads, our_graph, peer_graph
 
 import cudnn_fe as fe
+from harness.bare import Bare
+from harness.checks import assert_close
+from harness.spelling import peer_handle
+from harness.workloads import LARGE, SMALL
 
 ROTATION = 300  # more buffers than any cache of ours or the peer's holds
-
-
-@functools.cache
-def peer_handle():
-    return cudnn.create_handle()
 
 
 def as_cupy(tensor):
@@ -47,15 +43,9 @@ def repeat(function, *calls):
 class Contenders:
     def __init__(self, workload):
         self.workload, self.arrays = workload, workload.arrays()
-        g = our_graph()
-        tensors = workload.define(g, workload.ours, workload.describe(self.arrays, OUR_TYPES))
+        g, tensors = workload.graph(self.arrays)
         self.plan = g.compile(inputs=tensors[:-1], outputs=tensors[-1:])
-        self.by_slot = [self.arrays[tensors.index(tensor)] for tensor in self.plan._job.arguments]
-
-        self.peer = peer_graph(peer_handle())
-        tensors = workload.define(self.peer, workload.peer, workload.describe(self.arrays, PEER_TYPES))
-        self.uids = [tensor.set_uid(uid).get_uid() for uid, tensor in enumerate(tensors, 1)]
-        self.peer.build([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
+        self.peer, self.uids = workload.built_by_peer(self.arrays)
         self.workspace = torch.empty(max(self.peer.get_workspace_size(), 1), dtype=torch.uint8, device="cuda")
 
     @functools.cached_property
@@ -65,7 +55,9 @@ class Contenders:
 
     @functools.cached_property
     def bare(self):
-        return Bare(self.plan, self.by_slot)
+        g, tensors = self.workload.graph(self.arrays)
+        plan = g.compile(inputs=tensors[:-1], outputs=tensors[-1:], single_fusion=True)
+        return Bare(plan, dict(zip(tensors, self.arrays, strict=True)))
 
     def peer_calls(self, *calls):
         execute, workspace, handle, uids = self.peer.execute, self.workspace, peer_handle(), self.uids
@@ -88,8 +80,7 @@ class Contenders:
         output = self.rotating[0][-1] if is_rotating else self.arrays[-1]
         output.fill_(float("nan"))
         self.get(name)(1)
-        expected = self.workload.pytorch(*self.arrays[:-1]).float()
-        torch.testing.assert_close(output.float(), expected, rtol=0, atol=0.02 * expected.abs().max().item())
+        assert_close(output, self.workload.pytorch(*self.arrays[:-1]))
 
 
 WAYS = {
@@ -111,4 +102,4 @@ WAYS = {
 
 @functools.cache
 def contenders(name):
-    return Contenders((all_workloads() | GPU_BOUND)[name])
+    return Contenders((SMALL | LARGE)[name])

@@ -26,22 +26,32 @@ def check(status):
     assert status == 0, f"status {status}"
 
 
+def backend_call(plan, addresses):
+    """cuDNN's own descriptor for a plan of one fusion, and an address for each uid, given one for each tensor.
+
+    The public API has neither, so this is the one place where the floors look inside a plan.
+    """
+    (step,) = plan._build.program.steps
+    by_uid = {}
+    for uid, kind, datum, offset in step.sources:
+        if kind == sources.ARGUMENT:
+            by_uid[uid] = addresses[plan._job.arguments[datum]] + offset
+        else:
+            by_uid[uid] = ctypes.cast(datum, c_void_p).value
+    return step.plan.address, by_uid
+
+
 class Bare:
-    def __init__(self, plan, by_slot):
-        """`by_slot` has an array for each slot of the plan's program."""
+    def __init__(self, plan, arrays):
+        """`arrays` has one for each of the plan's inputs and outputs."""
         self.loop, self.cudnn, self.cuda = libraries()
-        program = plan._build.program
-        (step,) = program.steps
-        self.kept = [plan, by_slot, torch.empty(program.workspace_size + 1, dtype=torch.uint8, device="cuda")]
-        self.plan, self.handle, self.pack = c_void_p(step.plan.address), c_void_p(), c_void_p()
-        addresses = [
-            by_slot[datum].data_ptr() + offset if kind == sources.ARGUMENT else ctypes.cast(datum, c_void_p).value
-            for _, kind, datum, offset in step.sources
-        ]
+        descriptor, addresses = backend_call(plan, {tensor: array.data_ptr() for tensor, array in arrays.items()})
+        self.kept = [plan, arrays, torch.empty(plan.workspace_size + 1, dtype=torch.uint8, device="cuda")]
+        self.plan, self.handle, self.pack = c_void_p(descriptor), c_void_p(), c_void_p()
         check(self.cudnn.cudnnCreate(byref(self.handle)))
         check(self.cudnn.cudnnBackendCreateDescriptor(VARIANT_PACK, byref(self.pack)))
-        self.set(UNIQUE_IDS, INT64, [source[0] for source in step.sources])
-        self.set(DATA_POINTERS, VOID_PTR, addresses)
+        self.set(UNIQUE_IDS, INT64, list(addresses))
+        self.set(DATA_POINTERS, VOID_PTR, list(addresses.values()))
         self.set(WORKSPACE, VOID_PTR, [self.kept[-1].data_ptr()])
         check(self.cudnn.cudnnBackendFinalize(self.pack))
 

@@ -9,7 +9,7 @@ WAYS = {
     "nothing": "pass",
     "peer": "import cudnn",
     "ours": "import cudnn_fe",
-    "ours, and all that a first Graph loads": "import cudnn_fe; cudnn_fe.Graph()",
+    "ours, and a first Graph": "import cudnn_fe; cudnn_fe.Graph()",
 }
 
 

@@ -1,10 +1,11 @@
-"""Attention with Llama 3 8B's heads: short for the host's cost, and at full length for the GPU's."""
+"""Attention with Llama 3 8B's heads."""
 
 import functools
 
 import torch
 import torch.nn.functional as F
-from workloads import Workload, random
+
+from harness.spelling import Workload, random
 
 QUERY_HEADS, KEY_HEADS, SIZE, PAGE = 32, 8, 128, 16
 SCALE = SIZE**-0.5
@@ -49,7 +50,3 @@ def decode(batch, length):
         return F.scaled_dot_product_attention(q, gathered(k, table), gathered(v, table), enable_gqa=True)
 
     return Workload(arrays, spelling(padding_mask=True), spelling(use_padding_mask=True, generate_stats=False), pytorch)
-
-
-WORKLOADS = {"prefill": prefill(256), "decode": decode(4, 512)}
-LLAMA = {"large prefill": prefill(4096), "large decode": decode(32, 4096)}

@@ -1,3 +1,5 @@
+"""Each module here is a part. Its module fixtures do the preparing, while the other parts do theirs."""
+
 import os
 
 import pytest
@@ -14,7 +16,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def measure(benchmark):
-    """Times `run(calls)`, and labels the result for report.py."""
+    """Times `run(calls)`, and labels the result for the record."""
 
     def timed(table, workload, way, run, calls, rounds, before=None):
         benchmark.group = f"{table}: {workload}"
@@ -22,3 +24,13 @@ def measure(benchmark):
         benchmark.pedantic(lambda: run(calls), setup=before, rounds=rounds, warmup_rounds=min(rounds // 5, 4))
 
     return timed
+
+
+@pytest.fixture
+def note(benchmark):
+    """Adds a figure of the test's own to what it has measured."""
+
+    def noted(table, workload, way, value):
+        benchmark.extra_info.setdefault("notes", []).append([table, way, workload, float(value)])
+
+    return noted

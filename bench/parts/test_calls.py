@@ -7,14 +7,22 @@ import time
 import numpy as np
 import pytest
 import torch
-from contenders import WAYS, contenders, peer_handle
-from workloads import GPU_BOUND, OUR_TYPES, PEER_TYPES, all_workloads, our_graph, peer_graph
+from harness.contenders import WAYS, contenders
+from harness.spelling import OUR_TYPES, PEER_TYPES, our_graph, peer_graph
+from harness.workloads import LARGE, SMALL
 
-WORKLOADS = all_workloads()
+# (calls, rounds): a round is long enough to hide the wait at its end, and too short to heat the GPU.
+BATCHES = {"large matmul": (5, 5), "large conv": (5, 5), "large prefill": (50, 7), "large decode": (50, 7)}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def prepare():
+    for name in SMALL | LARGE:
+        contenders(name).check("execute")
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", SMALL)
 def test_host_time(measure, turn, name, way):
     contenders(name).check(way)
     measure("host time", name, way, contenders(name).get(way), calls=100, rounds=41, before=torch.cuda.synchronize)
@@ -35,8 +43,8 @@ def company(request):
 
 
 @pytest.mark.parametrize("way", ["peer", "peer, rotating", "launch", "execute", "execute, rotating"])
-@pytest.mark.parametrize("name", WORKLOADS)
-def test_single_calls(measure, benchmark, name, way, company):
+@pytest.mark.parametrize("name", SMALL)
+def test_single_calls(measure, benchmark, note, name, way, company):
     """For a fixed time, since a call that gives up the GIL waits milliseconds to get it back from a busy thread."""
     call, seconds, clock = contenders(name).get(way), [], time.perf_counter
     call(1)
@@ -50,13 +58,15 @@ def test_single_calls(measure, benchmark, name, way, company):
             call(1)
             seconds.append(clock() - start)
 
-    measure(f"single calls, {company}", name, f"{way}, with the waits", run, calls=1, rounds=1)
-    rows = {f"{way}, median": np.median(seconds), f"{way}, 99th percentile": np.percentile(seconds, 99)}
-    benchmark.extra_info.update(calls=len(seconds), rows=rows)
+    table = f"single calls, {company}"
+    measure(table, name, f"{way}, with the waits", run, calls=1, rounds=1)
+    benchmark.extra_info["calls"] = len(seconds)
+    note(table, name, f"{way}, median", np.median(seconds) * 1e6)
+    note(table, name, f"{way}, 99th percentile", np.percentile(seconds, 99) * 1e6)
 
 
 @pytest.mark.parametrize("way", ["PyTorch", "peer", "execute"])
-@pytest.mark.parametrize("name", WORKLOADS | GPU_BOUND)
+@pytest.mark.parametrize("name", SMALL | LARGE)
 def test_with_gpu_time(measure, turn, name, way):
     contenders(name).check(way)
     calls = contenders(name).get(way)
@@ -66,19 +76,20 @@ def test_with_gpu_time(measure, turn, name, way):
         torch.cuda.synchronize()
 
     # A hot GPU lowers its clock, so each contender of a large workload starts from the same pause.
-    pause = functools.partial(time.sleep, 0.05) if name in GPU_BOUND else None
-    measure("with GPU time", name, way, run, calls=5 if name in GPU_BOUND else 1000, rounds=5, before=pause)
+    pause = functools.partial(time.sleep, 0.05) if name in LARGE else None
+    count, rounds = BATCHES.get(name, (1000, 5))
+    measure("with GPU time", name, way, run, calls=count, rounds=rounds, before=pause)
 
 
 @pytest.mark.parametrize("way", ["peer", "ours"])
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", SMALL)
 def test_defining(measure, turn, name, way):
-    workload, is_ours = WORKLOADS[name], way == "ours"
+    workload, is_ours = SMALL[name], way == "ours"
     described = workload.describe(contenders(name).arrays, OUR_TYPES if is_ours else PEER_TYPES)
 
     def run(count):
         for _ in range(count):
-            g = our_graph() if is_ours else peer_graph(peer_handle())
+            g = our_graph() if is_ours else peer_graph()
             workload.define(g, workload.ours if is_ours else workload.peer, described)
             g.validate()
 

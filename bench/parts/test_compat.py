@@ -1,5 +1,6 @@
 """The same call on the peer and on `cudnn_fe.compat`, and FlashInfer's decode call on each."""
 
+import contextlib
 import functools
 import importlib
 import itertools
@@ -11,22 +12,33 @@ import cudnn
 import pytest
 import torch
 import torch.nn.functional as F
-from contenders import contenders
-from workloads import OUR_TYPES, all_workloads, random
+from harness.checks import assert_close
+from harness.contenders import contenders
+from harness.spelling import OUR_TYPES, random
+from harness.workloads import SMALL
 
 from cudnn_fe import compat
 
 LIBRARIES = {"peer": cudnn, "compat": compat}
 
 
+@pytest.fixture(scope="module", autouse=True)
+def prepare():
+    for name, library in itertools.product(SMALL, LIBRARIES):
+        built(name, library)
+    for library in LIBRARIES:
+        with contextlib.suppress(Exception):  # FlashInfer's tests meet it again, and fail alone
+            decoder(library)
+
+
 @functools.cache
 def built(name, library):
     """The graph, its handle, its tensors and a workspace."""
-    module, workload, arrays = LIBRARIES[library], all_workloads()[name], contenders(name).arrays
+    module, workload, arrays = LIBRARIES[library], SMALL[name], contenders(name).arrays
     handle, types = module.create_handle(), module.data_type
     g = module.pygraph("timed", types.BFLOAT16, types.FLOAT, types.FLOAT, handle)
     described = workload.describe(arrays, {dtype: getattr(types, ours.name) for dtype, ours in OUR_TYPES.items()})
-    with mock.patch("workloads.INFERENCE", module.norm_forward_phase.INFERENCE):
+    with mock.patch("harness.workloads.INFERENCE", module.norm_forward_phase.INFERENCE):
         tensors = workload.define(g, workload.peer, described)
     g.build([module.heur_mode.A, module.heur_mode.FALLBACK])
     return g, handle, tensors, torch.empty(max(g.get_workspace_size(), 1), dtype=torch.uint8, device="cuda")
@@ -34,7 +46,7 @@ def built(name, library):
 
 @pytest.mark.parametrize("library", LIBRARIES)
 @pytest.mark.parametrize("form", ["dict", "tensor_uids", "tensor_uids, rotating"])
-@pytest.mark.parametrize("name", all_workloads())
+@pytest.mark.parametrize("name", SMALL)
 def test_execute(measure, turn, name, form, library):
     g, handle, tensors, workspace = built(name, library)
     sets, uids = (
@@ -51,12 +63,8 @@ def test_execute(measure, turn, name, form, library):
     *inputs, output = sets[0]
     output.fill_(torch.nan)
     run(1)
-    assert_close(output, all_workloads()[name].pytorch(*inputs))
+    assert_close(output, SMALL[name].pytorch(*inputs))
     measure("drop-in", name, f"{library}, {form}", run, calls=100, rounds=41, before=torch.cuda.synchronize)
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual.float(), expected.float(), rtol=0, atol=0.02 * expected.abs().max().item())
 
 
 @functools.cache

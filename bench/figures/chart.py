@@ -1,12 +1,9 @@
-"""Draws the README's chart from a benchmark run.
+"""The README's chart."""
 
-Usage: python bench/chart.py RESULTS.json > docs/costs.svg
-"""
-
-import sys
+from collections.abc import Iterator
 from statistics import geometric_mean
 
-from report import read
+from figures.ratios import Tables
 
 THEIRS, OURS, FLOOR = "#9aa4b1", "#2f7d32", "#d0d5dc"
 # (label, table, way, colour)
@@ -22,7 +19,7 @@ BARS = [
 WIDTH, LEFT, LONGEST, ROW = 720, 280, 380, 26
 
 
-def draw(tables):
+def draw(tables: Tables) -> Iterator[str]:
     costs = [(label, geometric_mean(tables[table][way].values()), colour) for label, table, way, colour in BARS]
     scale, height = LONGEST / max(cost for _, cost, _ in costs), ROW * (len(costs) + 2)
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif">'
@@ -34,7 +31,3 @@ def draw(tables):
         yield f'<rect x="{LEFT}" y="{y}" width="{length}" height="19" fill="{colour}"/>'
         yield f'<text x="{LEFT + length + 6}" y="{y + 14}">{cost:.1f}</text>'
     yield "</g></svg>"
-
-
-if __name__ == "__main__":
-    print(*draw(read(sys.argv[1])), sep="\n")

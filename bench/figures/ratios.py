@@ -1,0 +1,121 @@
+"""The ratios that the project is held to, each computed from one run's tables."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import geometric_mean
+
+Row = dict[str, float]  # by workload
+Tables = dict[str, dict[str, Row]]  # by table, and then by way
+Formula = Callable[[Tables], float | None]  # None if the tables lack what it needs
+
+SLACK = 0.85
+SMALL = ("matmul", "gelu", "rmsnorm", "conv", "prefill", "decode")
+LARGE = ("large matmul", "large conv", "large prefill", "large decode")
+MODELS = ("ResNet-18", "MiniLM, 32 tokens", "MiniLM, 128 tokens")
+
+
+@dataclass(frozen=True)
+class Ratio:
+    formula: Formula
+    target: float | None = None
+    is_cost: bool = False  # so that less is better
+
+    def meets_target(self, value: float) -> bool:
+        return self.target is not None and (value <= self.target if self.is_cost else value >= self.target)
+
+    def has_fallen(self, old: float, new: float) -> bool:
+        if self.is_cost:  # one near zero is mostly noise, so it may move freely within its target
+            return new > old / SLACK and not self.meets_target(new)
+        return new < old * SLACK
+
+
+def row(tables: Tables, table: str, way: str) -> Row:
+    return tables.get(table, {}).get(way, {})
+
+
+def speedups(tables: Tables, table: str, rivals: Sequence[str], ours: str) -> Row:
+    """For each workload that all of them ran, the time of the best rival over ours."""
+    theirs = [row(tables, table, rival) for rival in rivals]
+    return {
+        workload: min(times[workload] for times in theirs) / time
+        for workload, time in row(tables, table, ours).items()
+        if all(workload in times for times in theirs)
+    }
+
+
+def against(
+    table: str,
+    rivals: str | Sequence[str],
+    ours: str,
+    workloads: Sequence[str] | None = None,
+    summary: Callable[[Iterable[float]], float] = geometric_mean,
+) -> Formula:
+    def formula(tables: Tables) -> float | None:
+        each = speedups(tables, table, [rivals] if isinstance(rivals, str) else rivals, ours)
+        chosen = [ratio for workload, ratio in each.items() if workloads is None or workload in workloads]
+        return summary(chosen) if chosen else None
+
+    return formula
+
+
+def largest(table: str, way: str, workloads: Sequence[str]) -> Formula:
+    def formula(tables: Tables) -> float | None:
+        return max((value for name, value in row(tables, table, way).items() if name in workloads), default=None)
+
+    return formula
+
+
+CALLS = {
+    "bound.launch() against the peer": Ratio(against("host time", "peer", "launch"), 7),
+    "bound.launch() against cuGraphLaunch": Ratio(against("host time", "cuGraphLaunch", "launch"), 0.91),
+    "plan.execute against the peer": Ratio(against("host time", "peer", "execute"), 7),
+    "plan.execute, rotating, against the peer": Ratio(against("host time", "peer, rotating", "execute, rotating"), 4.5),
+    "plan.execute, CuPy, against the peer": Ratio(against("host time", "peer", "execute, CuPy")),
+}
+WITH_GPU_TIME = {"with GPU time, against the peer": Ratio(against("with GPU time", "peer", "execute", SMALL))} | {
+    f"with GPU time, against the peer: {name}": Ratio(against("with GPU time", "peer", "execute", [name]), 0.97)
+    for name in LARGE
+}
+COMPAT = {
+    "compat execute(dict) against the peer": Ratio(against("drop-in", "peer, dict", "compat, dict"), 4),
+    "compat tensor_uids against the peer": Ratio(against("drop-in", "peer, tensor_uids", "compat, tensor_uids"), 4),
+    "compat rotating against the peer": Ratio(
+        against("drop-in", "peer, tensor_uids, rotating", "compat, tensor_uids, rotating"), 3
+    ),
+    "FlashInfer's decode against the peer": Ratio(against("FlashInfer's decode", "peer", "compat")),
+}
+BUILDS = {
+    "defining and validating against the peer": Ratio(against("defining and validating", "peer", "ours"), 10),
+    "a first build against the peer": Ratio(against("first build", "peer", "ours"), 1),
+    "building again against the peer": Ratio(against("build again", "peer", "ours"), 100),
+    "building in a new process against the peer": Ratio(against("build in a new process", "peer", "ours"), 5),
+    "32 builds against the peer": Ratio(against("32 builds", "peer", "ours"), 5),
+    "autotuning against the first engine": Ratio(against("autotuning", "default", "autotuned")),
+    "import against the peer": Ratio(against("import", "peer", "ours"), 5),
+}
+WHOLE_MODELS = {
+    f"{model} against {name}": Ratio(against("call and wait", way, "ours", [model]), target)
+    for model in MODELS
+    for name, way, target in [("PyTorch", "PyTorch", 5), ("PyTorch's CUDA graph", "PyTorch, CUDA graph", 1.1)]
+}
+GROWTH = {
+    "compiling 1,000 layers against 100": Ratio(against("compiling", "1,000 layers", "100 layers"), 12, is_cost=True),
+    "describing a node among 10,000 against 100": Ratio(
+        against("describing", "10,000 nodes", "100 nodes"), 2, is_cost=True
+    ),
+    "memory of plan.save, in constants": Ratio(largest("extra memory", "save", ["constants"]), 1.2, is_cost=True),
+    "memory of Plan.load, in constants": Ratio(largest("extra memory", "load", ["constants"]), 1.2, is_cost=True),
+    "memory of plan.to_bytes, in constants": Ratio(largest("extra memory", "to_bytes", ["constants"]), is_cost=True),
+}
+RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | GROWTH
+
+
+def ratios_of(tables: Tables) -> dict[str, float]:
+    values = {name: ratio.formula(tables) for name, ratio in RATIOS.items()}
+    return {name: round(value, 2) for name, value in values.items() if value is not None}
+
+
+def fallen(old: dict[str, float], new: dict[str, float]) -> list[str]:
+    """The recorded ratios that are now much worse, or were not measured."""
+    kept = [name for name in old if name in RATIOS]
+    return [name for name in kept if name not in new or RATIOS[name].has_fallen(old[name], new[name])]

@@ -1,0 +1,1 @@
+"""What the parts time, and how they take turns."""
