@@ -76,6 +76,7 @@ HEADLINES = {
     "for the peer's own calls, unchanged": [name for name in ratios.COMPAT if name.startswith("compat")],
     "building a graph again in a new process, against the peer": ["building in a new process against the peer"],
     "ResNet-18 and MiniLM, against PyTorch with a CUDA graph": [x for x in ratios.WHOLE_MODELS if "graph" in x],
+    "the GPU's time for our own kernels, against `torch.compile`": ["our kernels against torch.compile's"],
 }
 
 
@@ -86,6 +87,21 @@ def headlines(record: Record) -> str:
             ends = dict.fromkeys(f"{value:.1f}x" for value in (ordered[0], ordered[-1]))
             rows.append([label, " to ".join(ends)])
     return table([f"On an {record['calls'].origin['GPU']}", "Faster by"], rows)
+
+
+def kernels(record: Record) -> str:
+    tables = all_tables(record)
+    columns = {
+        "Megabytes": row(tables, "kernels", "megabytes"),
+        "Our kernels": row(tables, "kernels", "our kernels"),
+        "Ours": row(tables, "kernels", "ours"),
+        "PyTorch": row(tables, "kernels", "PyTorch"),
+        "`torch.compile`": row(tables, "kernels", "torch.compile"),
+        "Against the better": ratios.speedups(tables, "kernels", ratios.RIVALS, "ours"),
+        "Against a copy": ratios.speedups(tables, "kernels", ratios.COPIES, "ours"),
+    }
+    rows = [[name, *(number(column.get(name)) for column in columns.values())] for name in columns["Ours"]]
+    return table(["Workload", *columns], rows) if rows else ""
 
 
 HOST_TIME = {
@@ -114,6 +130,7 @@ MODEL_WAYS = {
 MODEL_HOST_TIME = {"execute": "host time of `execute`", "execute, new arrays": "host time of `execute`, new arrays"}
 LAYERS = {x: x for x in ("100 layers", "1,000 layers")}
 NODES = {x: x for x in ("10 nodes", "100 nodes", "1,000 nodes", "10,000 nodes")}
+COLD_BUILDS = {x: x for x in ("cuDNN", "ours", "ours, 16 in one graph")}
 SERVER = {x: x for x in ("median, ms", "99th percentile, ms", "requests a second")}
 
 
@@ -171,5 +188,10 @@ BLOCKS: dict[str, Block] = {
         grid("Compiling, milliseconds", ways("compiling", LAYERS), unit=MILLISECONDS),
         grid("Describing, microseconds", ways("describing", NODES)),
         ratio_table(ratios.GROWTH),
+    ),
+    "kernels": together(
+        kernels,
+        grid("A cold build, milliseconds", ways("cold build", COLD_BUILDS), unit=MILLISECONDS),
+        ratio_table(ratios.KERNELS),
     ),
 }

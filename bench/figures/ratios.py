@@ -107,7 +107,27 @@ GROWTH = {
     "memory of Plan.load, in constants": Ratio(largest("extra memory", "load", ["constants"]), 1.2, is_cost=True),
     "memory of plan.to_bytes, in constants": Ratio(largest("extra memory", "to_bytes", ["constants"]), is_cost=True),
 }
-RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | GROWTH
+RIVALS, COPIES = ("PyTorch", "torch.compile"), ("copy", "copy by a kernel")
+SIMPLEST = (
+    "to channels-last",
+    "mean of each channel",
+    "GELU",
+    "bias",
+    "inference batch norm",
+    "scaling by position",
+    "GroupNorm and SiLU",
+)
+KERNELS = {
+    "our kernels against torch.compile's": Ratio(against("kernels", "torch.compile", "ours"), 1.1),
+    "our kernels against PyTorch's": Ratio(against("kernels", "PyTorch", "ours")),
+    "our worst kernel against the better rival": Ratio(against("kernels", RIVALS, "ours", summary=min), 0.85),
+    "our large kernels against a copy": Ratio(against("kernels", COPIES, "ours"), 0.85),
+    "our worst large kernel against a copy": Ratio(against("kernels", COPIES, "ours", summary=min), 0.85),
+    "most kernels in the first seven workloads": Ratio(largest("kernels", "our kernels", SIMPLEST), 2, is_cost=True),
+    "a kernel's cold build against cuDNN's": Ratio(against("cold build", "cuDNN", "ours"), 3),
+    "16 kernels in one graph against one at a time": Ratio(against("cold build", "ours", "ours, 16 in one graph")),
+}
+RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | GROWTH | KERNELS
 
 
 def ratios_of(tables: Tables) -> dict[str, float]:

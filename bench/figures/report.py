@@ -1,5 +1,6 @@
 """What a run prints: all that a part measured, and its ratios beside the recorded ones."""
 
+from figures import blocks
 from figures.markdown import number, table, target
 from figures.ratios import RATIOS, Row, fallen
 from figures.record import Part
@@ -26,4 +27,6 @@ def of_ratios(old: dict[str, float], new: dict[str, float]) -> str:
 def of_part(name: str, part: Part, old: dict[str, float]) -> str:
     heading = f"\n## {name}: {', '.join(f'{fact} {value}' for fact, value in part.origin.items())}"
     tables = [of_table(*item) for item in part.tables.items()]
+    if compared := blocks.kernels({name: part}):
+        tables.append(compared)
     return "\n\n".join([heading, "Times are in microseconds.", *tables, of_ratios(old, part.ratios)])

@@ -13,7 +13,7 @@ import pytest
 
 from harness.origin import origin
 
-PARTS = ("calls", "compat", "builds", "import", "models", "growth")
+PARTS = ("calls", "compat", "builds", "import", "models", "growth", "kernels")
 FOLDER = Path(__file__).resolve().parent.parent / "parts"
 
 
