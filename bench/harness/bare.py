@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from cudnn_fe._runtime import program as sources
+from cudnn_fe._runtime.steps import ARGUMENT
 
 VARIANT_PACK, UNIQUE_IDS, DATA_POINTERS, WORKSPACE, INT64, VOID_PTR, RELAXED = 16, 1000, 1001, 1003, 3, 6, 2
 
@@ -31,14 +31,15 @@ def backend_call(plan, addresses):
 
     The public API has neither, so this is the one place where the floors look inside a plan.
     """
-    (step,) = plan._build.program.steps
+    contents = plan._contents
+    (step,) = contents.compiled.step_graph.steps
     by_uid = {}
     for uid, kind, datum, offset in step.sources:
-        if kind == sources.ARGUMENT:
-            by_uid[uid] = addresses[plan._job.arguments[datum]] + offset
+        if kind == ARGUMENT:
+            by_uid[uid] = addresses[contents.placed.arguments[datum]] + offset
         else:
             by_uid[uid] = ctypes.cast(datum, c_void_p).value
-    return step.plan.address, by_uid
+    return step.code.address, by_uid
 
 
 class Bare:
