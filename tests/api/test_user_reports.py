@@ -13,7 +13,7 @@ from support import channels_last, profile, python, resident_bytes, row_major
 
 import cudnn_fe as fe
 from cudnn_fe import compat
-from cudnn_fe._compile import encoding
+from cudnn_fe._compile import compiled
 
 pytestmark = pytest.mark.cudnn
 gpu = pytest.mark.gpu
@@ -226,15 +226,15 @@ def test_offsets_past_32_bits(api, kind):
 
 def test_a_first_engine_that_fails_to_build(api, monkeypatch):
     convolution(api, profile())
-    first, program, failures = api.plan.name, encoding.StepGraph, [fe.BackendError("the compiler failed")]
+    first, step_graph, failures = api.plan.name, compiled.StepGraph, [fe.BackendError("the compiler failed")]
 
     def failing_once(*arguments):
         if failures:
             raise failures.pop()
-        return program(*arguments)
+        return step_graph(*arguments)
 
     fe.cache.clear()
-    monkeypatch.setattr(encoding, "StepGraph", failing_once)
+    monkeypatch.setattr(compiled, "StepGraph", failing_once)
     convolution(api, profile())
     assert not failures and api.plan.name != first
 
