@@ -41,7 +41,7 @@ class Load(NamedTuple):
     """The element of an operand at an index."""
 
     operand: int
-    index: Index
+    index: Index  # type: ignore[assignment]
 
 
 class Apply(NamedTuple):
@@ -103,7 +103,7 @@ class Store(NamedTuple):
     """
 
     operand: int
-    index: Index
+    index: Index  # type: ignore[assignment]
     value: int
 
 

@@ -30,7 +30,7 @@ cdef void raise_flag(void* flag) noexcept nogil:
     atomic_exchange(&any_released, 1)
 
 
-cdef int run_captured(StepGraph step_graph, uint64_t* words, void* stream, bint needs_workspace, object owner) except -1:
+cdef int run_captured(StepGraph step_graph, uint64_t* words, void* stream, bint needs_workspace, owner) except -1:
     """Call cuDNN within the caller's capture, and make the captured graph keep alive all that it uses.
 
     The graph may be launched on any stream at any time, so it does not get the stream's own workspace.

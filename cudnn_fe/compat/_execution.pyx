@@ -261,7 +261,8 @@ cdef int capture(Launcher plan, uint64_t* words, bint has_workspace, void** grap
     with plan.step_graph.device.activated():
         check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "starting a capture")
         try:
-            run_captured(plan.step_graph, words, worker.stream, plan.step_graph.workspace_size and not has_workspace, plan)
+            needs_workspace = plan.step_graph.workspace_size and not has_workspace
+            run_captured(plan.step_graph, words, worker.stream, needs_workspace, plan)
         finally:
             status = cuda.cuStreamEndCapture(worker.stream, graph)
         return check_cuda(status, "capturing the plan")

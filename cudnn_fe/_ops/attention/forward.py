@@ -53,7 +53,7 @@ def unified(g: Any, p: Problem) -> None:
         "is_bottom_right": p.is_bottom_right,
         "has_softmax": p.version >= 92100 and bool(p.Stats or p.SINK_TOKEN),
     }
-    g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats, key_length=p.s_kv, **options)
+    g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats, key_length=p.s_kv, **options)  # noqa: SLF001
 
 
 def composite(g: Any, p: Problem) -> None:
