@@ -7,7 +7,7 @@ import sys
 from enum import Enum
 from pathlib import Path
 
-from cudnn_fe import _public
+from cudnn_fe._api import public
 from cudnn_fe._backend.library import version_text
 from cudnn_fe._graph.attributes import Field, Operation, Option
 from cudnn_fe._graph.registry import OPERATIONS, Method
@@ -56,7 +56,7 @@ RAN = {
 
 
 def methods_of(operation: Operation) -> list[str]:
-    members = inspect.getmembers(_public.Graph, lambda x: isinstance(x, Method) and x.operation is operation)
+    members = inspect.getmembers(public.Graph, lambda x: isinstance(x, Method) and x.operation is operation)
     return [name for name, method in sorted(members, key=lambda member: bool(member[1].preset))]
 
 
@@ -88,8 +88,8 @@ def section(operation: Operation) -> str:
 
 
 def page() -> str:
-    public = [operation for operation in OPERATIONS.values() if hasattr(_public, operation.attributes_type.__name__)]
-    operations = sorted(public, key=methods_of)
+    exported = [operation for operation in OPERATIONS.values() if hasattr(public, operation.attributes_type.__name__)]
+    operations = sorted(exported, key=methods_of)
     text = PAGE.read_text().partition(MARK)[0] + MARK
     text += "\n| Operation | First cuDNN | Ran on Hopper, with cuDNN 9.19 |\n|---|---|---|\n"
     for operation in operations:
