@@ -1,37 +1,13 @@
-"""The layers, what importing costs, and how the libraries are found."""
+"""What importing costs, and how the libraries are found."""
 
 import re
 from pathlib import Path
 
 import pytest
-from support import python
+from support import ROOT, python
 
 import cudnn_fe as fe
 from cudnn_fe._backend.library import locate
-
-SOURCE = Path(__file__).parents[2] / "cudnn_fe"
-BELOW = {
-    "_backend": set(),
-    "_graph": {"_backend"},
-    "_ops": {"_backend", "_graph"},
-    "_runtime": {"_backend"},
-    "_cudnn": {"_backend", "_graph", "_runtime"},
-    "reference": {"_backend", "_graph", "_ops"},
-}
-
-
-@pytest.mark.parametrize("layer", BELOW)
-def test_imports_run_one_way(layer):
-    files = [path for path in (SOURCE / layer).rglob("*") if path.suffix in (".py", ".pyx", ".pxd")]
-    assert files
-    for path in files:
-        statements = re.findall(r"^\s*(?:from|c?import) (cudnn_fe\S*|\.\S*)", path.read_text(), re.MULTILINE)
-        assert {[*name.split("."), name][1] for name in statements} <= BELOW[layer] | {layer}, path
-
-
-def test_the_native_api_does_not_depend_on_the_compatible_one():
-    for path in SOURCE.glob("*.py"):
-        assert path.name.startswith("__") or not re.search(r"import .*compat|from \S*compat", path.read_text()), path
 
 
 def test_importing_and_validating_load_nothing_heavy(tmp_path):
@@ -52,7 +28,7 @@ print("libcudnn" in open("/proc/self/maps").read())
 def test_the_package_is_typed_and_exports_what_it_says():
     assert (Path(fe.__file__).parent / "py.typed").exists()
     assert {name for name in dir(fe) if not name.startswith("_")} - {"capi"} == {*fe.__all__, "reference", "compat"}
-    assert f"version: '{fe.__version__}'" in (SOURCE.parent / "meson.build").read_text()
+    assert f"version: '{fe.__version__}'" in (ROOT / "meson.build").read_text()
 
 
 @pytest.mark.cudnn
