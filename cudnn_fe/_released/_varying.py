@@ -1,3 +1,4 @@
-"""Where pickles of release 0.1.0 find what `jit` returns."""
+"""Where pickles of release 0.1.0 find `jit` and what it returns."""
 
 from cudnn_fe._api.jit import Function as Function
+from cudnn_fe._api.jit import jit as jit

@@ -1,0 +1,1 @@
+"""A package of release 0.1.0."""
