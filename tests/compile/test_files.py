@@ -1,20 +1,20 @@
 """Plan files, pickles and the command line."""
 
 import copy
+import importlib
 import pickle
 import random
-from pathlib import Path
+import tracemalloc
 
 import numpy as np
 import pytest
-from support import HALF, assert_close, profile, python, random_inputs, run
+from support import HALF, SAMPLES, assert_close, nhwc, profile, python, random_inputs, run
 from support.small import convolution, fusion
 
 import cudnn_fe as fe
 from cudnn_fe._compile import container
 
 pytestmark = pytest.mark.cudnn
-SAMPLES = Path(__file__).parent.parent / "samples"
 WEIGHT = np.random.default_rng(0).standard_normal((16, 3, 3, 16)).astype(np.float16).transpose(0, 3, 1, 2)
 
 
@@ -28,12 +28,26 @@ def assert_computes(plan, original):
         assert_close(run(plan, values)[plan.outputs[0]], expected, HALF)
 
 
-@pytest.mark.parametrize("how", ["bytes", "pickle"])
+def round_trip(plan, how, device, path):
+    if how == "bytes":
+        return fe.Plan.from_bytes(plan.to_bytes(), device=device)
+    if how == "pickle":
+        return pickle.loads(pickle.dumps(plan))
+    if how == "path":
+        plan.save(path)
+        return fe.Plan.load(path, device=device)
+    with path.open("w+b") as file:
+        plan.save(file)
+        file.seek(0)
+        return fe.Plan.load(file, device=device)
+
+
+@pytest.mark.parametrize("how", ["bytes", "pickle", "path", "file"])
 @pytest.mark.parametrize("kind", ["fusion", "constant"])
-def test_a_plan_loads_whole_without_a_build(device, since, kind, how):
+def test_a_plan_loads_whole_without_a_build(device, since, tmp_path, kind, how):
     g = fusion(device) if kind == "fusion" else convolution(device, weight=WEIGHT)
     plan = g.compile(inputs=g.tensors[1::-1] if kind == "fusion" else None)
-    loaded = fe.Plan.from_bytes(plan.to_bytes(), device=device) if how == "bytes" else pickle.loads(pickle.dumps(plan))
+    loaded = round_trip(plan, how, device, tmp_path / "a.plan")
     assert since() == (0, 0, 1) and repr(loaded) == repr(plan) and loaded.notes == plan.notes
     assert loaded.graph.strictly_equals(g) and loaded.to_bytes() == plan.to_bytes()
     assert_computes(loaded, plan)
@@ -45,6 +59,30 @@ def test_constants_on_the_gpu_are_saved_too():
 
     plan = convolution(0, weight=cupy.asarray(WEIGHT.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)).compile()
     assert_computes(fe.Plan.from_bytes(plan.to_bytes()), plan)
+
+
+def with_peak_memory(function):
+    """Its result, and the most bytes that it had allocated at once. NumPy reports its arrays to tracemalloc."""
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("layers", [1, 4])
+@pytest.mark.parametrize("where", ["host", pytest.param("GPU", marks=pytest.mark.gpu)])
+def test_saving_and_loading_take_little_more_memory_than_the_constants(device, tmp_path, where, layers):
+    arrays, g = importlib.import_module("cupy") if where == "GPU" else np, fe.Graph(io_data_type=HALF, device=device)
+    weights = [arrays.full((1024, 3, 3, 1024), layer, np.float16).transpose(0, 3, 1, 2) for layer in range(layers)]
+    x, size = nhwc(g, (1, 1024, 4, 4)), sum(weight.nbytes for weight in weights)
+    for index, weight in enumerate(weights):
+        x = g.conv_fprop(x, g.constant(weight, f"w{index}"), padding=[1, 1]).set_data_type(HALF)
+    plan, path = g.compile(outputs=[x]), tmp_path / "large.plan"
+    _, saving = with_peak_memory(lambda: plan.save(path))
+    loaded, loading = with_peak_memory(lambda: fe.Plan.load(path, device=device))
+    assert path.stat().st_size > size and loaded.to_bytes() == path.read_bytes()
+    assert saving <= 1.2 * size / layers and loading <= 1.2 * size
 
 
 def test_a_host_constant_keeps_the_values_that_were_compiled():

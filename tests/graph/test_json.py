@@ -1,14 +1,14 @@
+import contextlib
 import json
 from fractions import Fraction
-from pathlib import Path
 
 import numpy as np
 import pytest
-from support import FLOAT, HALF, INT32, profile, random_inputs, verify
+from support import FLOAT, HALF, INT32, SAMPLES, profile, random_inputs, verify
 
 import cudnn_fe as fe
 
-SAMPLE = (Path(__file__).parent.parent / "samples" / "graph-v1.json").read_text()
+SAMPLE = (SAMPLES / "graph-v1.json").read_text()
 
 
 def sample():
@@ -146,7 +146,10 @@ def test_any_value_anywhere_gives_a_graph_or_one_of_our_errors(value):
     for path in paths(json.loads(SAMPLE)):
         try:
             g = fe.Graph.from_json(edited(path, value))
-            assert fe.Graph.from_json(g.to_json()).strictly_equals(g) and repr(g) and g.to_dot() and g.key()
-        except (fe.FileFormatError, fe.InvalidGraphError):
+        except fe.FileFormatError:
             refusals += 1
+            continue
+        assert fe.Graph.from_json(g.to_json()).strictly_equals(g) and repr(g) and g.to_dot(), path
+        with contextlib.suppress(fe.InvalidGraphError):  # a graph that loads need not be valid
+            g.key()
     assert refusals > 50
