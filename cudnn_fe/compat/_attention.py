@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
-from cudnn_fe._graph.layout import row_major
+from cudnn_fe._api.dialect import row_major
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._declaring import NOT_SET, Declaring, is_array
 from cudnn_fe.compat._errors import UsageError
+from cudnn_fe.compat._tensor import around, state_of
 from cudnn_fe.compat._tensor import tensor as Tensor
 
 if TYPE_CHECKING:
@@ -273,19 +274,18 @@ class Attention(Declaring):
         results: list[Any] = self._add(method, compute, name, **options)
         data_count = 1 if is_forward else 3
         for result in results[:data_count]:
-            result._layout = row_major
+            state_of(result).layout = row_major
         for result in filter(None, results[data_count:]):
-            result._takes_graph_type = False  # cuDNN writes statistics as FLOAT, whatever is declared
+            state_of(result).takes_graph_type = False  # cuDNN writes statistics as FLOAT, whatever is declared
         return results
 
     def _modifier(self, function: Modifier) -> Callable[[Any, fe.Tensor_attributes], Any]:
         """The function adds its nodes to the graph that it is traced on, and declares tensors on ours."""
-        inner = type(self).__new__(type(self))
-        inner._core, inner._tensors = self._core, self._tensors
-        inner._operands, inner._defaults = self._operands, self._defaults
+        kind, roster = type(self), self._roster
 
         def traced(builder: Any, scores: fe.Tensor_attributes) -> Any:
-            inner._builder = builder
-            return inner._native(function(inner, Tensor._around(scores)))
+            inner: Attention = kind.__new__(kind)
+            inner._core, inner._builder, inner._roster = roster.graph, builder, roster
+            return inner._native(function(inner, around(scores)))
 
         return traced

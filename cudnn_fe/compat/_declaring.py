@@ -6,13 +6,11 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
-from cudnn_fe._backend import limits
-from cudnn_fe._backend.errors import SET_BY_INIT
-from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.tensor import declaration_of
-from cudnn_fe._runtime.arrays import describe
+from cudnn_fe._api.dialect import NESTING, SET_BY_INIT, Number, describe
 from cudnn_fe.compat import _enums as enums
-from cudnn_fe.compat._execution import Executor, Number
+from cudnn_fe.compat._execution import Executor
+from cudnn_fe.compat._roster import Roster
+from cudnn_fe.compat._tensor import around, state_of
 from cudnn_fe.compat._tensor import tensor as Tensor
 from cudnn_fe.compat.datatypes import _BY_NAME, _is_torch_tensor, _library_type
 
@@ -37,14 +35,12 @@ def renamed(function: Callable[..., Any], name: str, *operands: str) -> Callable
 class Declaring(Executor):
     _core: fe.Graph = SET_BY_INIT
     _builder: Any = SET_BY_INIT  # takes the nodes: the core, or the graph that a score modifier is traced on
-    _tensors: dict[fe.Tensor_attributes, Tensor] = SET_BY_INIT
-    _operands: dict[int, Tensor] = SET_BY_INIT  # by the id of the array that was given as an operand
-    _defaults: dict[Tensor, Any] = SET_BY_INIT  # what `execute` binds unless it is given something else
+    _roster: Roster = SET_BY_INIT
     _is_final: bool = SET_BY_INIT  # the core has been built, and can no longer change
 
     def _start(self, core: fe.Graph) -> None:
         self._core = self._builder = core
-        self._tensors, self._operands, self._defaults, self._is_final = {}, {}, {}, False
+        self._roster, self._is_final = Roster(core), False
 
     def tensor(
         self,
@@ -63,7 +59,7 @@ class Declaring(Executor):
         core = self._core.tensor(
             dim,
             stride,
-            _library_type(data_type)._native,
+            enums.NATIVE[_library_type(data_type)],
             name=name,
             is_virtual=bool(is_virtual),
             is_pass_by_value=bool(is_pass_by_value),
@@ -71,12 +67,12 @@ class Declaring(Executor):
             ragged_offset=self._native(ragged_offset),
             reordering_type=self._native(reordering_type),
         )
-        return self._spelled(core.set_ragged_offset_multiplier(ragged_offset_multiplier))
+        return self._roster.spelled(core.set_ragged_offset_multiplier(ragged_offset_multiplier))
 
     def tensor_like(self, input: Any, name: str = "", is_virtual: bool = False) -> Tensor:
         """Declare a tensor like another or like an array. An array in host memory makes one passed by value."""
         if isinstance(input, Tensor):
-            return self._spelled(self._core.tensor(input._core, name=name).clear_uid())
+            return self._roster.spelled(self._core.tensor(state_of(input).core, name=name).clear_uid())
         dim, stride, _, element, device = describe(input.detach() if _is_torch_tensor(input) else input)
         kind = _BY_NAME.get(element, NOT_SET)
         if kind is enums.data_type.FP4_E2M1:  # the array counts pairs
@@ -88,46 +84,31 @@ class Declaring(Executor):
         """A number as a tensor. `execute` may bind another value to a RUNTIME_PARAM."""
         enums.native(scalar_type, enums.scalar_type)
         if scalar_type is enums.scalar_type.COMPILE_TIME_CONST:
-            return self._spelled(self._core.constant(value, name))
-        result = self._spelled(self._core.tensor_like(value, name))
-        self._defaults[result] = Number(value)
+            return self._roster.spelled(self._core.constant(value, name))
+        result = self._roster.spelled(self._core.tensor_like(value, name))
+        self._roster.defaults[result] = Number(value)
         return result
-
-    def _spelled(self, core: fe.Tensor_attributes) -> Tensor:
-        if core not in self._tensors:
-            self._enrol(Tensor._around(core))
-        return self._tensors[core]
-
-    def _enrol(self, tensor: Tensor) -> None:
-        self._tensors[tensor._core] = tensor
-        tensor._position = len(self._tensors)
 
     def _native(self, value: Any, depth: int = 0) -> Any:
         if isinstance(value, Tensor):
-            if value._is_free:
-                value._core, value._is_free = self._core.tensor(value._core), False
-                self._enrol(value)
-            return value._core
+            state = state_of(value)
+            if state.is_free:
+                self._roster.adopt(value)
+            return state.core
         if isinstance(value, enums.Spelling):
-            return value._native
+            return enums.NATIVE[value]
         if value is None or isinstance(value, (int, float, str)):
             return value
-        if isinstance(value, (list, tuple)) and depth < limits.NESTING:
+        if isinstance(value, (list, tuple)) and depth < NESTING:
             return tuple(map(self._native, value, repeat(depth + 1)))
-        return self._operand(value)._core if is_array(value) else value
-
-    def _operand(self, array: Any) -> Tensor:
-        if id(array) not in self._operands:
-            declared = self._operands[id(array)] = self.tensor_like(array)
-            self._defaults[declared] = array
-        return self._operands[id(array)]
+        return state_of(self._roster.operand(value, self.tensor_like)).core if is_array(value) else value
 
     def _add(self, method: str, compute: Any, name: str, /, *inputs: Any, **options: Any) -> Any:
         """Call a native method. The peer returns several results as a list, and never infers their types."""
         results = getattr(self._builder, method)(
             *map(self._native, inputs),
             name=name,
-            compute_data_type=_library_type(compute)._native,
+            compute_data_type=enums.NATIVE[_library_type(compute)],
             **{keyword: self._native(value) for keyword, value in options.items() if value is not None},
         )
         if isinstance(results, tuple):
@@ -136,26 +117,11 @@ class Declaring(Executor):
 
     def _result(self, core: fe.Tensor_attributes) -> Tensor:
         if self._builder is not self._core:
-            return Tensor._around(core)
-        result = self._spelled(core)
-        result._takes_graph_type = True
+            return around(core)
+        result = self._roster.spelled(core)
+        state_of(result).takes_graph_type = True
         return result
 
     def _settle(self) -> None:
-        """Infer all that is unset, as the peer would."""
-        if self._is_final:
-            return
-        real, virtual = self._core.get_io_data_type(), self._core.get_intermediate_data_type()
-        for core, result in self._tensors.items():
-            if result._takes_graph_type and declaration_of(core)[0] is not (
-                kind := virtual if core.is_virtual else real
-            ):
-                core.set_data_type(kind)
-        definition_of(self._core).resolve()
-        for core, result in self._tensors.items():
-            if (
-                result._layout is not None
-                and core.get_ragged_offset() is None
-                and core.stride != (stride := result._layout(core.dim))
-            ):
-                core.set_stride(stride)
+        if not self._is_final:
+            self._roster.settle()

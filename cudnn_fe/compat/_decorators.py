@@ -7,7 +7,8 @@ import functools
 from typing import TYPE_CHECKING, Any
 
 from cudnn_fe.compat._enums import data_type, heur_mode
-from cudnn_fe.compat._pygraph import pygraph
+from cudnn_fe.compat._pygraph import build_once, pygraph
+from cudnn_fe.compat._tensor import state_of
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Hashable, Iterator
@@ -36,13 +37,8 @@ def jit(heur_modes: list[heur_mode] | heur_mode = heur_mode.A, **kwargs: Any) ->
         @functools.wraps(function)
         def built(*arguments: Any, **keywords: Any) -> tuple[pygraph, list[int]]:
             g, tensors = function(*arguments, **keywords)
-            if not g._has_plans:
-                try:
-                    g.build(modes)
-                except BaseException:
-                    g._has_plans = False  # a cache may hand the graph out again, and it must fail again
-                    raise
-            return g, [tensor._core.get_uid() for tensor in tensors]
+            build_once(g, modes)
+            return g, [state_of(tensor).core.get_uid() for tensor in tensors]
 
         return built
 

@@ -11,7 +11,7 @@ _UNNAMED_KNOBS = 1 << 20  # a knob that the peer has no name for is this plus cu
 
 
 class Spelling(Enum):
-    _native: Any
+    __hash__ = object.__hash__  # Enum's own is written in Python, and every operation looks members up
 
     def __index__(self) -> int:
         return int(self.value)
@@ -153,7 +153,8 @@ class knob_type(Spelling):
         if not isinstance(value, int) or value < _UNNAMED_KNOBS:
             return None
         member = object.__new__(cls)
-        member._name_, member._value_, member._native = f"KNOB_{value - _UNNAMED_KNOBS}", value, value - _UNNAMED_KNOBS
+        member._name_, member._value_ = f"KNOB_{value - _UNNAMED_KNOBS}", value
+        NATIVE[member] = value - _UNNAMED_KNOBS
         return cls._value2member_map_.setdefault(value, member)
 
 
@@ -194,7 +195,7 @@ class cuda_graph_retention(Spelling):
     NONE = 1
 
 
-_NATIVE: dict[type[Spelling], type[Enum]] = {
+_NATIVE_KINDS: dict[type[Spelling], type[Enum]] = {
     data_type: fe.DataType,
     tensor_reordering: fe.TensorReordering,
     heur_mode: fe.HeurMode,
@@ -209,18 +210,17 @@ _NATIVE: dict[type[Spelling], type[Enum]] = {
     convolution_mode: fe.ConvolutionMode,
     moe_grouped_matmul_mode: fe.MoeGroupedMatmulMode,
 }
-_SPELLED: dict[object, Spelling] = {}
-for _kind in Spelling.__subclasses__():
-    for _member in _kind:
-        _member._native = getattr(_NATIVE.get(_kind), _member.name, None)
-        _SPELLED[_member._native] = _member
+NATIVE: dict[Spelling, Any] = {
+    member: getattr(_NATIVE_KINDS.get(kind), member.name, None) for kind in Spelling.__subclasses__() for member in kind
+}
+_SPELLED = {ours: member for member, ours in NATIVE.items()}
 
 
 def native(member: object, kind: type[Spelling]) -> Any:
     """Our member for one of the peer's, or None if we have none."""
     if not isinstance(member, kind):
         raise TypeError(f"a member of {kind.__name__} is needed, not {type(member).__name__} {member!r:.60}")
-    return member._native
+    return NATIVE[member]
 
 
 def spelled(member: Any) -> Any:

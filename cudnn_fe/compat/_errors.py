@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 import cudnn_fe as fe
-from cudnn_fe._backend.errors import ArgumentTypeError
+from cudnn_fe._api.dialect import ArgumentTypeError
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -1,28 +1,13 @@
 from collections.abc import Mapping, Sequence
-from typing import Any, SupportsIndex, SupportsInt, final
+from typing import Any, SupportsIndex, SupportsInt
 
-from typing_extensions import Self, disjoint_base
+from typing_extensions import disjoint_base
 
 from cudnn_fe import Plan
 from cudnn_fe.compat._handles import Handle
 
 _Buffers = Mapping[Any, Any] | Sequence[Any] | None
 _Lists = Sequence[Sequence[int]] | None
-
-@final
-class Number:
-    def __init__(self, value: float) -> None: ...
-    @property
-    def value(self) -> float: ...
-
-@final
-class Operand: ...
-
-@final
-class Binder:
-    def __new__(cls, plan: Plan, demands: list[tuple[list[Any], int | None, int, Any]]) -> Self: ...
-    @property
-    def plan(self) -> Plan: ...
 
 @disjoint_base
 class Executor:

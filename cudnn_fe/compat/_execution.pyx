@@ -1,298 +1,18 @@
-"""The peer's `execute`: buffers are bound as loosely as its clients bind them, and launched as a plan's are."""
+"""The peer's `execute` and its kin, which find the call for a plan, a GPU and some shapes."""
 
-from cudnn_fe._backend.errors import BindingError
-from cudnn_fe.compat._errors import UsageError
+from cudnn_fe._api.dialect import embed
+from cudnn_fe.compat._errors import UsageError, translated
 
 cimport cython
-from cpython.mem cimport PyMem_Free
 from cpython.number cimport PyNumber_Index
-from libc.stdint cimport int64_t, uint32_t, uint64_t
-from libc.string cimport memcpy, memset
-from posix.unistd cimport close, pipe, write
 
-from cudnn_fe._backend cimport cuda as cu
-from cudnn_fe._backend cimport dlpack as dl
-from cudnn_fe._backend.device cimport Worker
-from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.arrays cimport View, as_tuple, dense_bytes, element_name, element_of, on_host
-from cudnn_fe._runtime.captures cimport run_captured
-from cudnn_fe._runtime.launcher cimport Launcher
-from cudnn_fe._runtime.step_graph cimport allocate
-from cudnn_fe._runtime.slots cimport Slot
+from cudnn_fe._api.dialect cimport KeyedCall
 from cudnn_fe.compat._handles cimport Handle, handle_of
 
 cdef enum:
-    WORDS_ON_STACK = 256
-    MOST_BINDERS = 1024
-    WORKSPACE_ALIGNMENT = 16
+    MOST_CALLS = 1024
 
-cdef uint32_t BOOL = element_of("bool")
-
-
-@cython.final
-cdef class Number:
-    """A value to bind, where a plain int would be taken for an address."""
-
-    cdef readonly object value
-
-    def __init__(self, value):
-        self.value = value
-
-
-cdef inline bint is_floating(uint32_t element) noexcept:
-    cdef int code = element & 255  # DLPack's: 0 and 1 are the integers
-    return code > 1 and element != BOOL
-
-
-cdef bint is_misread(Slot slot, View* view) noexcept:
-    """Whether an array of the tensor's own type and dims has one of its strides on no axis. Others may be loose."""
-    cdef int axis, other
-    cdef bint lacks = False, has
-    if slot.ragged or slot.packed or view.element != slot.element or view.rank != slot.rank:
-        return False
-    for axis in range(slot.rank):
-        if view.shape[axis] != slot.dims[axis]:
-            return False
-        has = slot.dims[axis] == 1 or slot.strides[axis] == 0
-        for other in range(slot.rank):
-            has |= view.strides[other] == slot.strides[axis]
-        lacks |= not has
-    return lacks
-
-
-cdef bint is_readable(uint64_t address, size_t size) noexcept:
-    """The kernel reports a bad address, where reading it ourselves would crash."""
-    cdef int ends[2]
-    if pipe(ends) != 0:
-        return False
-    cdef bint copied = write(ends[1], <void*>address, size) == <Py_ssize_t>size
-    close(ends[0])
-    close(ends[1])
-    return copied
-
-
-@cython.final
-@cython.auto_pickle(False)
-cdef class Operand:
-    """A slot, with what a buffer must certainly have to serve it: so many bytes, so aligned."""
-
-    cdef Slot slot
-    cdef int64_t least_size, alignment
-    cdef object default
-    cdef Py_ssize_t position
-    cdef uint64_t readable
-
-    cdef object take(self, object buffer, uint64_t* word, int device, void* stream):
-        """Check a buffer and give its word. What is returned must be kept while the word is in use."""
-        cdef Slot slot = self.slot
-        cdef View view
-        cdef int ordinal
-        if slot.by_value:
-            return self.take_value(buffer, word)
-        owner = None
-        if isinstance(buffer, int):
-            view.address = address_of(slot, buffer)
-        else:
-            owner = slot.view(buffer, &view, stream)
-            if view.device_type == dl.DEVICE_CUDA:
-                if view.device_id != device:
-                    slot.check_place(&view, device)
-            elif not on_host(&view) or cuda.cuPointerGetAttribute(
-                &ordinal, cu.POINTER_ATTRIBUTE_DEVICE_ORDINAL, view.address
-            ):  # the driver knows pinned memory, which a GPU can reach
-                if view.device_type != dl.DEVICE_CUDA_MANAGED:
-                    slot.check_place(&view, device)
-            self.check_contents(&view)
-        if view.address & (self.alignment - 1):
-            slot.refuse(f"the address {view.address:#x} is not a multiple of {self.alignment}; copy the array")
-        word[0] = view.address
-        return owner
-
-    cdef int check_contents(self, View* view) except -1:
-        cdef Slot slot = self.slot
-        if view.element != slot.element and is_floating(slot.element):
-            if is_floating(view.element) or view.element == BOOL:
-                slot.refuse(f"the array holds {element_name(view.element)}, but the tensor is {slot.data_type.name}")
-        if view.read_only and slot.written:
-            slot.refuse("the array is read-only, but the plan writes it")
-        cdef int64_t size = dense_bytes(view)
-        if 0 <= size < self.least_size:
-            slot.refuse(f"it needs {slot.size} bytes, but the array has {size}")
-        if size < 0 and is_misread(slot, view):
-            slot.refuse(f"the array has strides {as_tuple(view.strides, view.rank)}, but the tensor has {slot.stride}")
-        return 0
-
-    cdef object take_value(self, object buffer, uint64_t* word):
-        cdef Slot slot = self.slot
-        cdef View view
-        cdef const void* source
-        cdef int64_t size = slot.size
-        if type(buffer) is float or type(buffer) is Number:
-            return slot.take_scalar(buffer if type(buffer) is float else (<Number>buffer).value, word, &source)
-        owner = None
-        if isinstance(buffer, int):
-            view.address = address_of(slot, buffer)
-            if view.address != self.readable and not is_readable(view.address, size):
-                slot.refuse(f"it is passed by value, but {view.address:#x} is no address in host memory")
-            self.readable = view.address
-        else:
-            owner = slot.view(buffer, &view, NULL)
-            if not on_host(&view) or view.address == 0:
-                slot.refuse("it is passed by value, so it takes an array in host memory")
-            self.check_contents(&view)
-            if dense_bytes(&view) >= 0:
-                size = min(size, dense_bytes(&view))
-        word[0] = 0
-        memcpy(word, <void*>view.address, size)
-        return owner
-
-
-cdef uint64_t address_of(Slot slot, object number) except 0:
-    try:
-        if <uint64_t>number:
-            return number
-    except OverflowError:
-        pass
-    slot.refuse(f"{number} is not an address")
-
-
-@cython.final
-@cython.auto_pickle(False)
-cdef class Binder:
-    """A plan with its operands. `demands` has (keys, least size, alignment, default buffer) for each argument;
-    a size of None is the tensor's own."""
-
-    cdef readonly Launcher plan
-    cdef list operands
-    cdef dict by_key
-    cdef Operand workspace
-
-    def __cinit__(self, Launcher plan not None, list demands not None):
-        cdef Operand operand
-        if plan.step_graph is None or len(demands) != len(plan.slots):
-            raise UsageError("a binder needs a built plan, and one demand for each of its arguments")
-        self.plan, self.operands, self.by_key, self.workspace = plan, [], {}, Operand()
-        for index, (keys, least_size, alignment, default) in enumerate(demands):
-            operand = Operand()
-            operand.slot, operand.position = plan.slots[index], plan.positions[index]
-            operand.least_size = operand.slot.size if least_size is None else least_size
-            operand.alignment, operand.default = alignment, default
-            self.operands.append(operand)
-            self.by_key.update(dict.fromkeys(keys, operand))
-        self.workspace.slot, self.workspace.least_size = plan.workspace_slot, plan.step_graph.workspace_size
-        self.workspace.alignment = WORKSPACE_ALIGNMENT
-
-    cdef Operand operand_for(self, object key):
-        """None for a key that the plan has no use for, which the peer ignores too."""
-        operand = self.by_key.get(key)
-        if operand is not None or key is None or type(key) is int or type(key) is str:
-            return <Operand>operand
-        if hasattr(key, "get_uid"):  # a tensor of the graph that this one was serialized from
-            return self.by_key.get(key.get_uid())
-        if hasattr(key, "__index__"):
-            return self.by_key.get(PyNumber_Index(key))
-        raise TypeError(f"buffers are bound to tensors, their uids or their names, not to {type(key).__name__}")
-
-    cdef list fill(self, uint64_t* words, char* bound, object buffers, object uids, object workspace, void* stream):
-        """Check a call and write its words. Returns what must be kept while they are in use."""
-        cdef Launcher plan = self.plan
-        cdef Operand operand
-        cdef Py_ssize_t index, width = plan.step_graph.width
-        cdef list owners = None
-        memcpy(words, plan.blank_call, width * 8)
-        memset(bound, 0, width)
-        if uids is None:
-            if type(buffers) is not dict:
-                if not hasattr(buffers, "items"):
-                    raise TypeError(f"buffers must be a dict, or a list with tensor_uids, not {type(buffers).__name__}")
-                buffers = dict(buffers.items())
-            for key, buffer in (<dict>buffers).items():
-                owners = self.bind(self.operand_for(key), buffer, words, bound, stream, owners)
-        else:
-            if not isinstance(buffers, (list, tuple)):
-                raise TypeError(f"with tensor_uids the buffers are a list or a tuple, not {type(buffers).__name__}")
-            if len(buffers) != len(uids):
-                raise BindingError(f"there are {len(buffers)} buffers, but {len(uids)} tensor_uids")
-            for index in range(len(buffers)):
-                owners = self.bind(self.operand_for(uids[index]), buffers[index], words, bound, stream, owners)
-        for operand in self.operands:
-            if not bound[operand.position]:
-                if operand.default is None:
-                    operand.slot.refuse(f"no buffer is bound to its uid, {self.uid_of(operand)}")
-                owners = self.bind(operand, operand.default, words, bound, stream, owners)
-        if workspace is not None and plan.step_graph.workspace_size:
-            owner = self.workspace.take(workspace, &words[width - 1], plan.device, stream)
-            if owner is not None:
-                owners = [owner, owners]
-        if plan.step_graph.device is None:
-            plan.step_graph.require_device()
-        return owners
-
-    cdef inline list bind(self, Operand operand, object buffer, uint64_t* words, char* bound, void* stream, owners):
-        if operand is None or buffer is None:
-            return owners
-        owner = operand.take(buffer, &words[operand.position], self.plan.device, stream)
-        bound[operand.position] = True
-        return owners if owner is None else [owner, owners]
-
-    cdef object uid_of(self, Operand operand):
-        return [key for key, value in self.by_key.items() if value is operand and type(key) is int][0]
-
-    cdef int run(self, object buffers, object uids, object workspace, void* stream, void** recorded) except -1:
-        """Launch a call or, given `recorded`, make a CUDA graph of it."""
-        cdef uint64_t room[2 * WORDS_ON_STACK]  # the words, then a byte for each that says whether it is bound
-        cdef uint64_t* words = room
-        cdef Py_ssize_t width = self.plan.step_graph.width
-        if width > WORDS_ON_STACK:
-            words = <uint64_t*>allocate(width, 9)
-        try:
-            _owners = self.fill(words, <char*>(words + width), buffers, uids, workspace, stream)
-            if recorded != NULL:
-                return capture(self.plan, words, workspace is not None, recorded)
-            return self.plan.submit(words, stream, workspace is not None, None, True)
-        finally:
-            if words != room:
-                PyMem_Free(words)
-
-
-cdef int capture(Launcher plan, uint64_t* words, bint has_workspace, void** graph) except -1:
-    """Capturing serves every engine, and ties the plan's life to the graph's and to that of its copies."""
-    cdef Worker worker = plan.step_graph.device.worker()
-    with plan.step_graph.device.activated():
-        check_cuda(cuda.cuStreamBeginCapture_v2(worker.stream, cu.STREAM_CAPTURE_MODE_RELAXED), "starting a capture")
-        try:
-            needs_workspace = plan.step_graph.workspace_size and not has_workspace
-            run_captured(plan.step_graph, words, worker.stream, needs_workspace, plan)
-        finally:
-            status = cuda.cuStreamEndCapture(worker.stream, graph)
-        return check_cuda(status, "capturing the plan")
-
-
-cdef int embed(Binder binder, object buffers, object workspace, object cuda_graph, bint replaces) except -1:
-    """Make a call the one node of the caller's CUDA graph."""
-    cdef void* graph = <void*><size_t>PyNumber_Index(cuda_graph if isinstance(cuda_graph, int) else int(cuda_graph))
-    cdef void* recorded = NULL
-    cdef void* old = NULL
-    cdef void* new
-    cdef size_t count = 0
-    cdef int kind = -1
-    if <size_t>graph < 1 << 16 or not is_readable(<uint64_t>graph, 8):
-        raise UsageError(f"{cuda_graph} is no CUDA graph")
-    try:
-        binder.run(buffers, None, workspace, NULL, &recorded)
-        with binder.plan.step_graph.device.activated():
-            check_cuda(cuda.cuGraphGetNodes(graph, NULL, &count), "listing the CUDA graph's nodes")
-            if count == 1:
-                check_cuda(cuda.cuGraphGetNodes(graph, &old, &count) or cuda.cuGraphNodeGetType(old, &kind), "a query")
-            if replaces and kind != cu.GRAPH_NODE_TYPE_GRAPH:
-                raise UsageError("update_cuda_graph takes a CUDA graph as populate_cuda_graph left it")
-            if count and not replaces:
-                raise UsageError(f"populate_cuda_graph takes an empty CUDA graph, but this has {count} nodes")
-            check_cuda(cuda.cuGraphAddChildGraphNode(&new, graph, NULL, 0, recorded), "adding to the CUDA graph")
-            return check_cuda(cuda.cuGraphDestroyNode(old), "removing the earlier call") if replaces else 0
-    finally:
-        if recorded != NULL:
-            cuda.cuGraphDestroy(recorded)
+cdef object put_in_graph = translated(embed)
 
 
 cdef tuple frozen(object lists):
@@ -301,14 +21,14 @@ cdef tuple frozen(object lists):
 
 @cython.auto_pickle(False)
 cdef class Executor:
-    """The base of `pygraph`, whose `_binder_for(index, device, overrides)` is asked once for each way to run."""
+    """The base of `pygraph`, whose `_call_for(index, device, overrides)` is asked once for each way to run."""
 
     cdef public Handle _handle
-    cdef Binder usual  # for the chosen plan, without overrides
-    cdef dict binders
+    cdef KeyedCall usual  # for the chosen plan, without overrides
+    cdef dict calls
 
     def __cinit__(self):
-        self.binders = {}
+        self.calls = {}
 
     def execute(
         self, tensor_to_device_buffer=None, workspace=None, handle=None, override_uids=None, override_shapes=None,
@@ -320,51 +40,53 @@ cdef class Executor:
         an address. Without a workspace, ours is used.
         """
         cdef Handle where = self._handle if handle is None else handle_of(handle)
-        cdef Binder binder = self.binder(None, where, override_uids, override_shapes, override_strides)
+        cdef KeyedCall call = self.find(None, where, override_uids, override_shapes, override_strides)
         buffers = tensor_to_device_buffer if tensor_dict is None else tensor_dict
-        binder.run(buffers, tensor_uids, workspace, NULL if where is None else where.stream, NULL)
+        call.run(buffers, tensor_uids, workspace, NULL if where is None else where.stream, NULL)
 
     def execute_plan_at_index(
         self, tensor_to_device_buffer=None, workspace=None, index=0, handle=None, override_uids=None,
         override_shapes=None, override_strides=None, tensor_uids=None, *, tensor_dict=None,
     ) -> None:
         cdef Handle where = self._handle if handle is None else handle_of(handle)
-        cdef Binder binder = self.binder(PyNumber_Index(index), where, override_uids, override_shapes, override_strides)
+        cdef KeyedCall call = self.find(PyNumber_Index(index), where, override_uids, override_shapes, override_strides)
         buffers = tensor_to_device_buffer if tensor_dict is None else tensor_dict
-        binder.run(buffers, tensor_uids, workspace, NULL if where is None else where.stream, NULL)
+        call.run(buffers, tensor_uids, workspace, NULL if where is None else where.stream, NULL)
 
     def populate_cuda_graph(self, handle, variant_pack, workspace, cuda_graph) -> None:
         """Put a call into an empty CUDA graph, which then keeps the plan alive."""
-        embed(self.binder(None, handle_of(handle), None, None, None), variant_pack, workspace, cuda_graph, False)
+        call = self.find(None, handle_of(handle), None, None, None)
+        put_in_graph(call, variant_pack, workspace, cuda_graph, False)
 
     def update_cuda_graph(self, handle, variant_pack, workspace, cuda_graph) -> None:
         """Give a populated CUDA graph other buffers. Update or instantiate its executable again afterwards."""
-        embed(self.binder(None, handle_of(handle), None, None, None), variant_pack, workspace, cuda_graph, True)
+        call = self.find(None, handle_of(handle), None, None, None)
+        put_in_graph(call, variant_pack, workspace, cuda_graph, True)
 
     def _plan(self, index, handle=None, uids=None, shapes=None, strides=None):
-        return self.binder(index, None if handle is None else handle_of(handle), uids, shapes, strides).plan
+        return self.find(index, None if handle is None else handle_of(handle), uids, shapes, strides).plan
 
     def _forget_plans(self) -> None:
-        self.usual, self.binders = None, {}
+        self.usual, self.calls = None, {}
 
-    cdef Binder binder(self, object index, Handle where, object uids, object shapes, object strides):
-        cdef Binder binder = self.usual
+    cdef KeyedCall find(self, object index, Handle where, object uids, object shapes, object strides):
+        cdef KeyedCall call = self.usual
         cdef bint overrides = uids is not None or shapes is not None or strides is not None
-        if binder is not None and index is None and not overrides:
-            if where is None or where.device == binder.plan.device:
-                return binder
+        if call is not None and index is None and not overrides:
+            if where is None or where.device == call.device:
+                return call
         key = (
             index, None if where is None else where.device,
             (tuple(uids or ()), frozen(shapes or ()), frozen(strides or ())) if overrides else None,
         )
-        binder = self.binders.get(key)
-        if binder is None:
-            binder = <Binder?>self._binder_for(*key)
-            if where is not None and where.device != binder.plan.device:
-                raise UsageError(f"the handle is for GPU {where.device}, but the plan for GPU {binder.plan.device}")
-            if len(self.binders) >= MOST_BINDERS:
-                del self.binders[next(iter(self.binders))]
-            self.binders[key] = binder
-        if index is None and not overrides and binder.plan.step_graph.device is not None:
-            self.usual = binder
-        return binder
+        call = self.calls.get(key)
+        if call is None:
+            call = <KeyedCall?>self._call_for(*key)
+            if where is not None and where.device != call.device:
+                raise UsageError(f"the handle is for GPU {where.device}, but the plan for GPU {call.device}")
+            if len(self.calls) >= MOST_CALLS:
+                del self.calls[next(iter(self.calls))]
+            self.calls[key] = call
+        if index is None and not overrides and call.has_gpu:
+            self.usual = call
+        return call

@@ -2,13 +2,13 @@
 
 from itertools import count
 
-from cudnn_fe._backend.device import get_device
+from cudnn_fe._api.dialect import get_device
 from cudnn_fe.compat._errors import UsageError
 
 cimport cython
 from cpython.number cimport PyNumber_Index
 
-from cudnn_fe._runtime.arrays cimport stream_of
+from cudnn_fe._api.dialect cimport stream_of
 
 cdef dict handles = {}
 cdef object numbers = count(1 << 16)

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
-from cudnn_fe._graph.attributes import Input, Option, Output, given_fields
-from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.registry import OPERATIONS
+from cudnn_fe._api.dialect import DeclaredNode, input_tensors, nodes_of, operation_tags
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._declaring import Declaring
 from cudnn_fe.compat._errors import UsageError
+from cudnn_fe.compat._tensor import around, state_of
 from cudnn_fe.compat._tensor import tensor as Tensor
 
 if TYPE_CHECKING:
     NodeType = Any
 else:
-    NodeType = Enum("NodeType", [*sorted(tag.replace("BACKWARD", "BWD") for tag in OPERATIONS), "SDPA_FP8"])
+    NodeType = Enum("NodeType", [*sorted(tag.replace("BACKWARD", "BWD") for tag in operation_tags()), "SDPA_FP8"])
 
 
 @dataclass(frozen=True)
@@ -34,12 +33,13 @@ class Node:
 class Introspection(Declaring):
     @property
     def nodes(self) -> list[Node]:
-        return [self._node(node) for node in definition_of(self._core).nodes]
+        return [self._node(node) for node in nodes_of(self._core)]
 
     @property
     def tensors(self) -> dict[str, Tensor]:
         """Every tensor by its name, or by "tensor_" and its position if it has none."""
-        return {core.name or f"tensor_{index}": self._spelled(core) for index, core in enumerate(self._core.tensors)}
+        spelled = self._roster.spelled
+        return {core.name or f"tensor_{index}": spelled(core) for index, core in enumerate(self._core.tensors)}
 
     def get_node(self, name: str) -> Node | None:
         return next((node for node in self.nodes if node.name == name), None)
@@ -47,11 +47,11 @@ class Introspection(Declaring):
     def find_tensor(self, name_or_uid: str | int) -> Tensor | None:
         if isinstance(name_or_uid, str):
             return self.tensors.get(name_or_uid)
-        return next((self._spelled(x) for x in self._core.tensors if x.has_uid() and x.get_uid() == name_or_uid), None)
+        found = (x for x in self._core.tensors if x.has_uid() and x.get_uid() == name_or_uid)
+        return next(map(self._roster.spelled, found), None)
 
     def get_inputs(self) -> list[Tensor]:
-        written = definition_of(self._core).written()
-        return [self._spelled(core) for core in definition_of(self._core).declared if core not in written]
+        return [self._roster.spelled(core) for core in input_tensors(self._core)]
 
     def get_outputs(self) -> list[Tensor]:
         return [x for node in self.nodes for x in node.outputs.values() if not x.is_virtual]
@@ -61,7 +61,7 @@ class Introspection(Declaring):
         found = self.find_tensor(int(uid))
         if found is None:
             raise UsageError(f"no tensor of the graph has the uid {uid}")
-        return Tensor._around(type(self._core)().tensor(found._core))
+        return around(type(self._core)().tensor(state_of(found).core))
 
     def inspect(self) -> dict[str, Any]:
         """The graph as plain data."""
@@ -75,7 +75,7 @@ class Introspection(Declaring):
             return {"name": x.name, "type": x.node_type.name, **ports, "params": x.params}
 
         def tensor(x: Tensor) -> dict[str, Any]:
-            state = {"is_virtual": x.is_virtual, "uid": x._core.get_uid()}
+            state = {"is_virtual": x.is_virtual, "uid": state_of(x).core.get_uid()}
             return {"dim": x.dim, "stride": x.stride, "dtype": str(x.data_type), **state}
 
         types = {"io_data_type": self._core.get_io_data_type(), "compute_data_type": self._core.get_compute_data_type()}
@@ -85,12 +85,10 @@ class Introspection(Declaring):
             "tensors": {label: tensor(x) for x, label in labels.items()},
         }
 
-    def _node(self, node: Any) -> Node:
-        given = given_fields(node.declared)
-        inputs, outputs = (
-            {f.name: [*map(self._spelled, x)] if f.many else self._spelled(x) for f, x in given if isinstance(f, side)}
-            for side in (Input, Output)
-        )
-        params = {f.keyword: x for f, x in given if isinstance(f, Option) and f.name != "name"}
-        tag = "SDPA_FP8" if "Scale_O" in inputs else node.operation.tag.replace("BACKWARD", "BWD")
-        return Node(node.name, getattr(NodeType, tag), inputs, outputs, params)
+    def _node(self, node: DeclaredNode) -> Node:
+        def spelled(ports: dict[str, Any]) -> dict[str, Any]:
+            spell = self._roster.spelled
+            return {port: list(map(spell, x)) if isinstance(x, list) else spell(x) for port, x in ports.items()}
+
+        tag = "SDPA_FP8" if "Scale_O" in node.inputs else node.tag.replace("BACKWARD", "BWD")
+        return Node(node.name, getattr(NodeType, tag), spelled(node.inputs), spelled(node.outputs), node.options)

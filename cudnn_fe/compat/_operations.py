@@ -5,17 +5,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
-from cudnn_fe._graph.layout import channels_last, packed, row_major
+from cudnn_fe._api.dialect import channels_last, packed, row_major
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._declaring import NOT_SET, Declaring, renamed
 from cudnn_fe.compat._enums import data_type
 from cudnn_fe.compat._errors import expect
+from cudnn_fe.compat._tensor import state_of
 
 if TYPE_CHECKING:
     import builtins
     from collections.abc import Callable, Sequence
 
-    from cudnn_fe._graph.layout import Shape
+    from cudnn_fe.compat._tensor import Shape
     from cudnn_fe.compat._tensor import tensor as Tensor
 
     Phase = enums.norm_forward_phase
@@ -62,7 +63,7 @@ def _convolution(method: str, first: str, second: str) -> Callable[..., Any]:
 def _laid_out(results: list[Any], layout: Callable[[Shape], Shape]) -> list[Any]:
     """Give a norm's statistics, or the gradients of its parameters, the peer's default strides."""
     for result in filter(None, results[1:]):
-        result._layout = layout
+        state_of(result).layout = layout
     return results
 
 
@@ -75,7 +76,7 @@ def _strided_as(model: fe.Tensor_attributes) -> Callable[[Shape], Shape]:
 
 
 def _viewing(result: Tensor) -> Tensor:
-    result._takes_graph_type = False  # a view has the type of what it views
+    state_of(result).takes_graph_type = False  # a view has the type of what it views
     return result
 
 
@@ -113,7 +114,7 @@ class Operations(Declaring):
 
     def reshape(self, input: Tensor, name: str = "") -> Any:
         result = _viewing(self._add("reshape", NOT_SET, name, input))
-        result._layout = channels_last
+        state_of(result).layout = channels_last
         return result
 
     def slice(

@@ -4,37 +4,40 @@ from __future__ import annotations
 
 import json
 from hashlib import blake2b
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import cudnn_fe as fe
-from cudnn_fe._api.staged import staged_plan
-from cudnn_fe._backend.arguments import list_of, natural
-from cudnn_fe._backend.errors import SET_BY_INIT
-from cudnn_fe._backend.library import cudnn_version
-from cudnn_fe._backend.text import parse_json
-from cudnn_fe._compile.arguments import own_tensors
-from cudnn_fe._compile.placing import UndoOnFailure, destination
-from cudnn_fe._graph import document
-from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.expansion import Target
+from cudnn_fe._api.dialect import (
+    SET_BY_INIT,
+    Number,
+    check_attention,
+    compile_after,
+    list_of,
+    natural,
+    parse_json,
+    shapeless,
+    staged_plan,
+    used_tensors,
+)
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat import _handles, _resources
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import NOT_SET
-from cudnn_fe.compat._demands import binder
+from cudnn_fe.compat._demands import keyed_call
 from cudnn_fe.compat._errors import RefusedError, UsageError, absent, expect, recast, translated
-from cudnn_fe.compat._execution import Number
 from cudnn_fe.compat._introspection import Introspection
 from cudnn_fe.compat._operations import Operations
 from cudnn_fe.compat._pointwise import Pointwise
 from cudnn_fe.compat.datatypes import _library_type
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
 
     from typing_extensions import Self
 
-    from cudnn_fe.compat._execution import Binder
+    from cudnn_fe._api.dialect import KeyedCall
+    from cudnn_fe.compat._roster import Roster
     from cudnn_fe.compat._tensor import tensor as Tensor
 
     Lists = Sequence[Sequence[int]] | None
@@ -75,7 +78,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         CUDA graph always keeps its plan alive."""
         self._handle = None if handle is None else _handles.find(handle)
         if device_property is not None:
-            self._profile = expect(device_property, _resources.device_properties, "device_property")._profile
+            self._profile = _resources.profile_of(device_property)
         self._filters = []
         self._is_dynamic = bool(is_dynamic_shape_enabled) or kernel_cache is not None
         options: dict[str, Any] = {"sm_count": sm_count if sm_count is not None and sm_count > 0 else None}
@@ -83,8 +86,8 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         if self._takes_shapes:
             options["dynamic_shapes"] = True
         if kernel_cache is not None:
-            options["kernel_cache"] = expect(kernel_cache, _resources.kernel_cache, "kernel_cache")._cache
-        types = (_library_type(kind)._native for kind in (io_data_type, intermediate_data_type, compute_data_type))
+            options["kernel_cache"] = _resources.kernels_of(kernel_cache)
+        types = (enums.NATIVE[_library_type(x)] for x in (io_data_type, intermediate_data_type, compute_data_type))
         self._start(fe.Graph(name, *types, device=self._device(), **options))
 
     if not TYPE_CHECKING:
@@ -100,12 +103,9 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         """A hash of the graph, with its uids, names and GPU; without dims and strides if shapes are dynamic."""
         self._settle()
         if self._is_dynamic:
-            described = document.to_dict(self._core)
-            for tensor in described["tensors"]:
-                tensor.pop("dim", None), tensor.pop("stride", None)
-            text = json.dumps(described).encode()
+            text = json.dumps(shapeless(self._core)).encode()
         else:
-            text = self._core.key() + repr([(x.name, x.get_uid()) for x in definition_of(self._core).used]).encode()
+            text = self._core.key() + repr([(x.name, x.get_uid()) for x in used_tensors(self._core)]).encode()
         return int.from_bytes(blake2b(text + repr(self._device()).encode(), digest_size=8).digest(), "little")
 
     @translated
@@ -113,9 +113,8 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         """Check the graph, infer what is unset, and apply attention's rules of support, as programs expect here."""
         self._settle()
         self._core.validate()
-        for node in definition_of(self._core).nodes:
-            if node.operation.tag.startswith("SDPA") and not self._is_lowered:
-                node.check_support(Target(destination(self._core).sm, cudnn_version(), self._takes_shapes))
+        if not self._is_lowered:
+            check_attention(self._core, self._takes_shapes)
 
     @translated
     def build_operation_graph(self) -> None:
@@ -184,14 +183,11 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         self, inputs: Iterable[Tensor] | None = None, outputs: Iterable[Tensor] | None = None, **options: Any
     ) -> fe.Plan:
         """The native `Graph.compile`, whose plan has the fast calls. Options may use the peer's enums."""
-        listed = [None if side is None else map(self._native, side) for side in (inputs, outputs)]
-        definition = definition_of(self._core)
-        sides = own_tensors(definition, listed[0], "inputs"), own_tensors(definition, listed[1], "outputs")
+        sides = [None if side is None else map(self._native, side) for side in (inputs, outputs)]
         if isinstance(options.get("knobs"), dict):
             options["knobs"] = {self._native(kind): value for kind, value in options["knobs"].items()}
-        with UndoOnFailure(self._core, sides[1]):
-            self._settle()
-            plan = self._core.compile(*sides, **{name: self._native(value) for name, value in options.items()})
+        options = {name: self._native(value) for name, value in options.items()}
+        plan = compile_after(self._settle, self._core, sides[0], sides[1], options)
         self._is_final = True
         return plan
 
@@ -267,7 +263,8 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     def serialize(self, *, as_bytes: bool = False) -> list[int] | bytes:
         """The chosen plan in our own format, after a line with the values of its `tensor_scalar`s."""
-        numbers = {x.get_uid(): value.value for x, value in self._defaults.items() if isinstance(value, Number)}
+        defaults = self._roster.defaults
+        numbers = {x.get_uid(): value.value for x, value in defaults.items() if isinstance(value, Number)}
         data = json.dumps(numbers).encode() + b"\n" + self._plan(None).to_bytes()
         return data if as_bytes else list(data)
 
@@ -296,7 +293,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         except ValueError as error:
             raise fe.FileFormatError(f"the values before the plan are damaged: {error}") from None
         self._start(plan.graph)
-        self._defaults = {self._spelled(core): number for core, number in numbers.items()}
+        self._roster.defaults = {self._roster.spelled(core): number for core, number in numbers.items()}
         self._loaded, self._has_plans, self._is_final = plan, True, True
 
     def _device(self) -> fe.DeviceProfile | int | None:
@@ -311,7 +308,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         return self
 
     @translated
-    def _binder_for(self, index: int | None, device: int | None, overrides: tuple[Any, Any, Any] | None) -> Binder:
+    def _call_for(self, index: int | None, device: int | None, overrides: tuple[Any, Any, Any] | None) -> KeyedCall:
         if self._owes_plans:
             self.build_plans()
         plan = self._loaded
@@ -323,7 +320,21 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
             plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
         if overrides is not None and any(overrides):
             plan = _with_shapes(plan, *overrides)
-        return binder(plan, self._core, self._tensors, self._defaults)
+        return keyed_call(plan, self._roster)
+
+    def _build_once(self, heuristics: Iterable[enums.heur_mode]) -> None:
+        if not self._has_plans:
+            try:
+                self.build(heuristics)
+            except BaseException:
+                self._has_plans = False  # a cache may hand the graph out again, and it must fail again
+                raise
+
+
+# For the decorators and the wrapper. A method without an underscore would be one that the peer lacks.
+build_once = pygraph._build_once  # noqa: SLF001
+plan_at = pygraph._plan  # noqa: SLF001
+roster_of: Callable[[pygraph], Roster] = attrgetter("_roster")
 
 
 def _with_shapes(plan: fe.Plan, uids: Sequence[int], dims: Sequence[Any], strides: Sequence[Any]) -> fe.Plan:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import cudnn_fe as fe
-from cudnn_fe._backend.errors import SET_BY_INIT
-from cudnn_fe._backend.library import cudnn_version, last_reasons, version_text
+from cudnn_fe._api.dialect import SET_BY_INIT, cudnn_version, last_reasons, version_text
 from cudnn_fe.compat import _enums as enums
 from cudnn_fe.compat._errors import expect
 
@@ -35,6 +34,10 @@ class device_properties:
         return self._profile.to_json()
 
 
+def profile_of(properties: device_properties) -> fe.DeviceProfile:
+    return expect(properties, device_properties, "device_property")._profile  # noqa: SLF001
+
+
 def create_device_properties(source: int | str, /) -> device_properties:
     """The properties of the GPU with this index, or those that `serialize` gave."""
     if isinstance(source, (str, bytes)):
@@ -55,6 +58,10 @@ class kernel_cache:
 
     def deserialize(self, text: str, /) -> None:
         self._cache = fe.KernelCache.from_json(text)
+
+
+def kernels_of(cache: kernel_cache) -> fe.KernelCache:
+    return expect(cache, kernel_cache, "kernel_cache")._cache  # noqa: SLF001
 
 
 def create_kernel_cache() -> kernel_cache:

@@ -6,8 +6,7 @@ import sys
 from importlib.util import find_spec
 from typing import Any
 
-from cudnn_fe._backend.data_types import ARRAY_NAMES
-from cudnn_fe._backend.errors import ArgumentTypeError
+from cudnn_fe._api.dialect import ARRAY_NAMES, ArgumentTypeError
 from cudnn_fe.compat._enums import data_type, spelled
 
 cudnn_data_type = data_type

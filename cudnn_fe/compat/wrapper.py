@@ -6,15 +6,14 @@ import functools
 import threading
 from typing import TYPE_CHECKING, Any
 
-from cudnn_fe._backend.errors import SET_BY_INIT
-from cudnn_fe._compile.placing import destination
+from cudnn_fe._api.dialect import SET_BY_INIT, destination
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import is_array
 from cudnn_fe.compat._enums import heur_mode
 from cudnn_fe.compat._handles import create_handle, destroy_handle, set_stream
 from cudnn_fe.compat._operations import Operations
 from cudnn_fe.compat._pointwise import Pointwise
-from cudnn_fe.compat._pygraph import pygraph
+from cudnn_fe.compat._pygraph import plan_at, pygraph, roster_of
 from cudnn_fe.compat._tensor import tensor
 from cudnn_fe.compat.datatypes import _cudnn_to_torch_data_type, is_torch_available
 
@@ -86,8 +85,8 @@ class Graph:
         if error is not None:
             return
         graph.build(self._heuristics)
-        plan = graph._plan(None)
-        self._inputs, self._outputs = ([graph._spelled(x) for x in side] for side in (plan.inputs, plan.outputs))
+        plan, roster = plan_at(graph, None), roster_of(graph)
+        self._inputs, self._outputs = ([roster.spelled(x) for x in side] for side in (plan.inputs, plan.outputs))
         self._names = graph.tensors | self._names
         self._graph, self._is_built = graph, True
         if self._wanted is not None:
@@ -111,12 +110,13 @@ class Graph:
             self._wanted = inputs, outputs
             return
         sides = [self._find(key) for key in inputs], [self._find(key) for key in outputs]
+        optional = self._numbers()
         for name, given, needed in zip(("inputs", "outputs"), sides, (self._inputs, self._outputs), strict=True):
             for x in given:
                 if x not in needed or given.count(x) > 1:
                     raise ValueError(f"{name} has {x!r} twice, or it is not one of the graph's real {name}")
             for x in needed:
-                if x not in given and x not in self._entered()._defaults.keys() - self._entered()._operands.values():
+                if x not in given and x not in optional:
                     raise ValueError(f"{name} lacks {x!r}")
         self._sides = sides
 
@@ -149,7 +149,7 @@ class Graph:
                 raise RuntimeError(f"{key!r:.60} is bound to a {type(value).__name__}, which is no array")
             buffers[self._find(key)] = value
         for x in self._inputs:
-            if x not in buffers and (x not in graph._defaults or x in graph._operands.values()):
+            if x not in buffers and x not in self._numbers():
                 raise RuntimeError(f"the dict has no input for {self._name_of(x)}")
         for x in self._outputs:
             if x not in buffers:
@@ -166,7 +166,8 @@ class Graph:
         self._methods[name] = method
         for label, value in (*enumerate(arguments), *keywords.items()):
             if isinstance(value, tensor) or is_array(value):
-                self._names[f"{name}::{label}"] = value if isinstance(value, tensor) else graph._operand(value)
+                declared = value if isinstance(value, tensor) else roster_of(graph).operand(value, graph.tensor_like)
+                self._names[f"{name}::{label}"] = declared
         self._names |= {x.name: x for x in (results if isinstance(results, list) else [results]) if x is not None}
         return results
 
@@ -174,6 +175,11 @@ class Graph:
         if self._graph is None:
             raise RuntimeError("a Graph is defined within a with block")
         return self._graph
+
+    def _numbers(self) -> set[tensor]:
+        """The inputs that a call may leave out. An array that was an operand only described its tensor."""
+        roster = roster_of(self._entered())
+        return roster.defaults.keys() - roster.operands.values()
 
     def _handle_for(self, given: Any) -> Any:
         handle = self._handle if given is None else given
@@ -184,7 +190,7 @@ class Graph:
         if isinstance(key, str):
             found = self._names.get(key)
         elif not isinstance(key, tensor):
-            found = graph.find_tensor(key) if isinstance(key, int) else graph._operands.get(id(key))
+            found = graph.find_tensor(key) if isinstance(key, int) else roster_of(graph).operands.get(id(key))
         if not isinstance(found, tensor):
             raise ValueError(f"{key!r:.60} stands for no tensor of the graph")
         return found
@@ -195,5 +201,5 @@ class Graph:
     def _allocate(self, x: tensor) -> Any:
         import torch
 
-        device = torch.device("cuda", destination(self._entered()._core).index)  # type: ignore[union-attr]
+        device = torch.device("cuda", destination(roster_of(self._entered()).graph).index)  # type: ignore[union-attr]
         return torch.empty_strided(x.dim, x.stride, dtype=_cudnn_to_torch_data_type(x.data_type), device=device)

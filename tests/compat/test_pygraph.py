@@ -312,3 +312,31 @@ def test_the_wrapper_refuses_misuse():
             g.set_io_tuples(inputs, ["matmul.0::C"])
     with pytest.raises(RuntimeError, match="needs a handle"):
         g(a, b)
+
+
+def test_the_wrapper_asks_for_arrays_that_were_operands_but_not_for_numbers():
+    scale = torch.ones(1, 1, 1)
+    with ours.Graph(device_property=properties(ours), io_data_type=torch.half, compute_data_type=torch.float) as g:
+        a, b = g.tensor([1, 16, 64]), g.tensor([1, 64, 32])
+        number = g.tensor_scalar(2.0, ours.scalar_type.RUNTIME_PARAM)
+        y = g.mul(g.mul(g.matmul(a, b), scale).set_data_type(torch.float), number).set_output(True)
+    g.set_io_tuples([a, b, scale], [y])
+    g.set_io_tuples([a, b, "mul.0::1", number], [y])
+    with pytest.raises(ValueError, match="inputs lacks"):
+        g.set_io_tuples([a, b], [y])
+
+
+def test_only_the_tables_of_attention_may_be_slices():
+    """Buffers are checked before a plan for a profile says that it cannot run."""
+    g, integer = new_graph(ours), ours.data_type.INT32
+    q, k, v = g.tensor([2, 2, 16, 64]), g.tensor([50, 2, 16, 64]), g.tensor([50, 2, 16, 64])
+    tables = {f"paged_attention_{x}_table": g.tensor([2, 1, 8, 1], data_type=integer) for x in "kv"}
+    tables |= {f"seq_len_{x}": g.tensor([2, 1, 1, 1], data_type=integer) for x in ("q", "kv")}
+    o, _ = g.sdpa(q, k, v, generate_stats=False, use_padding_mask=True, paged_attention_max_seq_len_kv=128, **tables)
+    o.set_output(True)
+    g.build(modes(ours))
+    buffers = dict.fromkeys([q, k, v, o], 1 << 20) | dict.fromkeys(tables.values(), (1 << 20) + 4)
+    with pytest.raises(fe.NotSupportedError, match="built for a device profile"):
+        g.execute(buffers)
+    with pytest.raises(fe.BindingError, match="not a multiple of 16"):
+        g.execute(buffers | {k: (1 << 20) + 4})

@@ -83,7 +83,7 @@ def test_numbers(family, seed):
     if engine is None:
         return
     peer.g.build_plans()
-    declared = inputs, outputs = [x._core for x in ours.inputs], [x._core for x in ours.outputs]
+    declared = inputs, outputs = [x._state.core for x in ours.inputs], [x._state.core for x in ours.outputs]
     values = random_inputs(inputs, zip(inputs, ours.inputs.values(), strict=True), seed)
     expected = fe.reference.evaluate(ours.g._core, values)
     loosest = fe.DataType.BFLOAT16 if ours.io == "BFLOAT16" else fe.DataType.HALF

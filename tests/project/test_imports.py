@@ -23,7 +23,7 @@ LAYERS = [
     {"_backend"},
 ]
 # These see no more of the core than this.
-DOORS = {"torch": {"cudnn_fe"}}
+DOORS = {"compat": {"cudnn_fe", "cudnn_fe._api.dialect"}, "torch": {"cudnn_fe"}}
 # The package offers its public subpackages as attributes, and loads each when it is first asked for.
 ON_DEMAND = {("cudnn_fe", "cudnn_fe.compat"), ("cudnn_fe", "cudnn_fe.torch")}
 # Imports against the order. Delete each line with its import.
