@@ -315,11 +315,11 @@ def test_the_wrapper_refuses_misuse():
 
 
 def test_the_wrapper_asks_for_arrays_that_were_operands_but_not_for_numbers():
-    scale = torch.ones(1, 1, 1)
-    with ours.Graph(device_property=properties(ours), io_data_type=torch.half, compute_data_type=torch.float) as g:
+    scale, types = torch.ones(1, 1, 1), dict.fromkeys(["intermediate_data_type", "compute_data_type"], torch.float)
+    with ours.Graph(device_property=properties(ours), io_data_type=torch.half, **types) as g:
         a, b = g.tensor([1, 16, 64]), g.tensor([1, 64, 32])
         number = g.tensor_scalar(2.0, ours.scalar_type.RUNTIME_PARAM)
-        y = g.mul(g.mul(g.matmul(a, b), scale).set_data_type(torch.float), number).set_output(True)
+        y = g.mul(g.mul(g.matmul(a, b), scale), number).set_output(True)
     g.set_io_tuples([a, b, scale], [y])
     g.set_io_tuples([a, b, "mul.0::1", number], [y])
     with pytest.raises(ValueError, match="inputs lacks"):
