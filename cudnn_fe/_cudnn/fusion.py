@@ -6,10 +6,9 @@ from cudnn_fe._backend.data_types import scalar_bytes
 from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._cudnn.engines import KernelCache, OperationGraph, has_kernel, serialize, serves
-from cudnn_fe._cudnn.faults import Faults
-from cudnn_fe._cudnn.lowering import Lowering, require_connected
+from cudnn_fe._cudnn.faults import CheckedFusion
+from cudnn_fe._cudnn.lowering import Lowering
 from cudnn_fe._cudnn.remedies import remedies
-from cudnn_fe._graph.expansion import primitives
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Source, Step
 
@@ -25,12 +24,11 @@ class LoweredFusion:
         self.placed = placed
         if placed.device is not None:
             placed.device.prepare()
-        self.nodes = primitives(placed.graph, placed.target)
+        self._checked = CheckedFusion(placed.graph, placed.target)
+        self.nodes = self._checked.nodes
         if not self.nodes:
             raise NotSupportedError("the graph only views its inputs, so there is nothing for cuDNN to run")
-        require_connected(self.nodes)
         self.lowering = Lowering(self.nodes, placed.target)
-        self._faults = Faults(self.nodes)
         self.sources: list[Source] = []
         self.own_workspace = 0  # what our tensors take of the workspace, before cuDNN's part
         positions = {tensor: index for index, tensor in enumerate(placed.arguments)}
@@ -57,8 +55,7 @@ class LoweredFusion:
 
     def objection(self, config: EngineConfig) -> str | None:
         """Why a configuration that cuDNN offers would compute this fusion wrongly, if it would."""
-        reasons = [node.objection(config, self.nodes) for node in self.nodes]
-        return next(filter(None, [*reasons, *self._faults.misreads(config)]), None)
+        return self._checked.objection(config)
 
     @property
     def _is_dynamic(self) -> bool:

@@ -16,26 +16,6 @@ from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes
 
 
-def require_connected(list nodes not None) -> None:
-    """cuDNN accepts operations that share no result with a matmul or convolution, and then leaves them out."""
-    cdef Node node
-    cores = [node for node in nodes if "MATMUL" in node.operation.tag or node.operation.tag.startswith("CONV_")]
-    if not cores:
-        return
-    writers, neighbours = {}, {node: [] for node in nodes}
-    for node in nodes:
-        for port in node.operation.inputs + node.operation.outputs:
-            for tensor in node.tensors(port):
-                writer = writers.setdefault(tensor, node) if isinstance(port, Output) else writers.get(tensor, node)
-                neighbours[node].append(writer)
-                neighbours[writer].append(node)
-    reached = cores[:1]
-    for node in reached:
-        reached += neighbours.pop(node, ())
-    for node in neighbours:
-        node.refuse(f"it shares no result with {cores[0]!r}, so cuDNN would leave it out; give it a graph of its own")
-
-
 @cython.final
 cdef class Lowering:
     """The descriptors of some primitive nodes, and the tensor behind each uid that needs a pointer.

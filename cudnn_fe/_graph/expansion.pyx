@@ -13,13 +13,18 @@ from cudnn_fe._graph.tensor cimport Context, Tensor_attributes
 
 @cython.final
 cdef class Target:
-    """What a graph is lowered for: a compute capability (90 for an H100) and a cuDNN version (91900)."""
+    """What a graph is lowered for: a compute capability (90 for an H100) and a cuDNN version (91900).
+
+    `workarounds` names the faults of cuDNN that expansions must avoid there.
+    """
 
     cdef readonly int sm, cudnn_version
     cdef readonly bint dynamic_shapes
+    cdef readonly frozenset workarounds
 
-    def __init__(self, int sm, int cudnn_version, bint dynamic_shapes=False):
-        self.sm, self.cudnn_version, self.dynamic_shapes = sm, cudnn_version, dynamic_shapes
+    def __init__(self, int sm, int cudnn_version, bint dynamic_shapes=False, frozenset workarounds=frozenset()):
+        self.sm, self.cudnn_version = sm, cudnn_version
+        self.dynamic_shapes, self.workarounds = dynamic_shapes, workarounds
 
 
 cpdef Builder expansion(Node node, object target):

@@ -25,10 +25,7 @@ cdef class Node:
         """Check what depends on the finished outputs."""
 
     cpdef int check_support(self, target) except -1:
-        """Refuse what the target's cuDNN or GPU accepts and then gets wrong, or rejects without a reason."""
-
-    def objection(self, config, list fusion):
-        """Why an engine that cuDNN offers for this node must not be used, or None."""
+        """Refuse what lies beyond the limits of the target's cuDNN or GPU, which reject it without a reason."""
 
     def is_composite(self):
         """Whether the node is expanded rather than lowered, as it must be if it has no descriptor."""

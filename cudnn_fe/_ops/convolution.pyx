@@ -1,12 +1,11 @@
 """Convolutions. The ratio of the channels of the image and the filter gives the number of groups."""
 
-from cudnn_fe._backend.enums import BehaviorNote, ConvolutionMode, DataType
+from cudnn_fe._backend.enums import ConvolutionMode, DataType
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
-from cudnn_fe._graph.layout import channels_last, is_ordered, row_major
+from cudnn_fe._graph.layout import channels_last
 from cudnn_fe._graph.registry import operation
 
 cimport cython
-from libc.stdint cimport INT32_MAX
 
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._graph.node cimport Node
@@ -17,13 +16,6 @@ cdef dict GEOMETRY = {"pre_padding": 0, "post_padding": 0, "stride": 1, "dilatio
 
 
 cdef class ConvolutionNode(Node):
-    cpdef int check_support(self, target) except -1:
-        cdef Tensor_attributes w = self.port("DW" if self.operation.tag == "CONV_WGRAD" else "W")
-        is_transposed = self.operation.tag == "CONV_DGRAD" and w.data_type.name.startswith("FP8")  # as its engine wants
-        is_usual = is_ordered(w.dim, w.stride, channels_last) or is_ordered(w.dim, w.stride, row_major)
-        if not (is_usual or is_transposed or w.vector_count > 1):
-            self.refuse(f"cuDNN would misread the strides of the filter {w!r}; make it channels-last or row-major")
-
     cdef int convolve(self, str image_port, str filter_port, str result_port) except -1:
         """Check two ports and the options against each other, and hold a third to the dims of their convolution."""
         cdef dict values = self.attributes.values
@@ -76,18 +68,6 @@ cdef class FpropNode(ConvolutionNode):
     cpdef int infer(self) except -1:
         self.convolve("X", "W", "Y")
         self.default_stride("Y", channels_last(self.port("Y").dim))
-
-    cpdef int check_support(self, target) except -1:
-        volume = self.port("W").get_volume()
-        if volume > INT32_MAX:
-            self.refuse(f"W has {volume} elements, and cuDNN's offsets overflow above {INT32_MAX}; split the filters")
-        return ConvolutionNode.check_support(self, target)
-
-    def objection(self, config, list fusion):
-        y = self.port("Y")
-        is_compiled = BehaviorNote.RUNTIME_COMPILATION in config.notes
-        if y.data_type is DataType.INT32 and not y.is_virtual and not is_compiled:
-            return "it scales INT32 results by the bits of a FLOAT alpha"
 
 
 @cython.final

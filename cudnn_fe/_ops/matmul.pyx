@@ -58,7 +58,7 @@ cdef class ProductNode(Node):
     cdef object product(self, graph, target):
         """Add A @ B to an expansion."""
         a = self.attributes
-        if not self.needs_masks():
+        if not (self.needs_masks() and "matmul_overrides" in target.workarounds):
             overrides = {port.lower(): self.port(port) for port in OVERRIDES}
             return graph.matmul(a.A, a.B, name=self.name, padding=a.padding_value, **overrides)
         (rows, depth), columns, compute = a.A.dim[-2:], a.B.dim[-1], self.plain_compute_type()
@@ -209,11 +209,6 @@ cdef class MoeGroupedMatmulNode(Node):
                 self.fail(f"{port} is {tensor.data_type.name}, where {' or '.join(types)} is needed")
         self.expect_dim("Output", (1, rows, width))
         self.default_stride("Output", row_major((1, rows, width)))
-
-    cpdef int check_support(self, target) except -1:
-        gathers = self.attributes.mode is MoeGroupedMatmulMode.GATHER
-        if gathers and target.cudnn_version // 100 == 919 and self.port("TokenIndex").data_type is DataType.INT32:
-            self.refuse("cuDNN 9.19 reads out of bounds when it gathers by an INT32 TokenIndex; make that INT64")
 
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "top_k" and "TokenKs" not in self.attributes.values else field.attribute

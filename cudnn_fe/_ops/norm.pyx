@@ -3,7 +3,7 @@
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, NormFwdPhase
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Option, Output
-from cudnn_fe._graph.layout import axis_order, channels_last, order_of, span
+from cudnn_fe._graph.layout import channels_last, order_of, span
 from cudnn_fe._graph.registry import operation
 
 cimport cython
@@ -98,22 +98,9 @@ cdef class NormNode(Node):
 
 
 @cython.final
-cdef class BatchNormBackwardNode(NormNode):
-    cpdef int check_support(self, target) except -1:
-        x, dx = self.port("X"), self.port("DX")
-        if dx.data_type is not x.data_type:
-            self.refuse(f"cuDNN would write DX as {x.data_type.name}, as X is, but it is {dx.data_type.name}")
-
-
-@cython.final
 cdef class InstanceNormNode(NormNode):
     cdef tuple statistics_dim(self, tuple x, tuple parameter):
         return x[:2] + parameter[2:]
-
-    cpdef int check_support(self, target) except -1:
-        images = self.port("X").dim[0]
-        if self.port("DX") is not None and images > 1 and target.cudnn_version // 100 == 919:
-            self.refuse(f"cuDNN 9.19 faults on more than one image, and X has {images}; run them one at a time")
 
 
 cdef class LayerNormNode(NormNode):
@@ -137,12 +124,10 @@ cdef class LayerNormNode(NormNode):
     cdef tuple stride_of(self, tuple dim, Tensor_attributes x):
         return order_of(dim, x.dim, x.stride)
 
-    cpdef int check_support(self, target) except -1:
-        cdef Tensor_attributes x = self.port("X")
-        rows = self.statistics_dim(x.dim, self.parameter_dim(x.dim))
-        is_outer = [rows[axis] > 1 for axis in axis_order(x.dim, x.stride) if x.dim[axis] > 1]
-        if is_outer != sorted(is_outer):
-            self.refuse(f"cuDNN would normalise the fastest axes of {x!r}, whichever they are; lay it out so")
+    def statistics_shape(self):
+        """The dims of the statistics, whether or not the node has a port for them."""
+        cdef tuple x = self.port("X").dim
+        return self.statistics_dim(x, self.parameter_dim(x))
 
 
 @cython.final
@@ -309,7 +294,7 @@ class Instancenorm_backward_attributes(CenteredBackwardAttributes):
     _mode = _backward(c.INSTANCE_NORM)
 
 
-@operation("BATCHNORM_BACKWARD", BatchNormBackwardNode, c.BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR)
+@operation("BATCHNORM_BACKWARD", NormNode, c.BACKEND_OPERATION_NORM_BACKWARD_DESCRIPTOR)
 class Batchnorm_backward_attributes(CenteredBackwardAttributes):
     """The gradients of a batch norm."""
 

@@ -1,6 +1,6 @@
 """Functions applied element by element, with NumPy's broadcasting."""
 
-from cudnn_fe._backend.enums import BehaviorNote, DataType, PointwiseMode
+from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
 from cudnn_fe._graph.layout import order_of
 from cudnn_fe._graph.registry import add_method, operation
@@ -112,14 +112,6 @@ cdef class PointwiseNode(Node):
                         self.expect_same([p for p in ports if self.port(p).dim[axis] != 1][0], axis, port, axis)
                 dim = tuple([other[axis] if dim[axis] == 1 else dim[axis] for axis in range(len(dim))])
         return dim
-
-    def objection(self, config, list fusion):
-        if BehaviorNote.CUBLASLT_DEPENDENCY in config.notes:
-            if any([self.port(port).is_pass_by_value for port in INPUTS[:self.function.arity]]):
-                return "it takes the host address of a scalar for one on the GPU"
-            for name, default in self.function.options.items():
-                if default is not None and min(self.attributes.values[name], FLT_MAX) != min(default, FLT_MAX):
-                    return f"it ignores {name}"
 
     cdef int attribute_of(self, Field field) except -2:
         if field.attribute == c.ATTR_POINTWISE_NAN_PROPAGATION and "relu_lower_clip" not in self.function.options:

@@ -25,13 +25,6 @@ cdef class ReductionNode(Node):
                 self.expect_same("Y", axis, "X", axis)
         self.default_stride("Y", channels_last(y))
 
-    cpdef int check_support(self, target) except -1:
-        if self.attributes.is_deterministic and self.port("X").is_virtual and target.sm < 100:
-            self.refuse(f"on sm{target.sm}, cuDNN builds a deterministic reduction within a fusion, but it never ends")
-        x, y = self.port("X").dim, self.port("Y").dim
-        if len(x) == 5 and 1 < y[3] * y[4] < x[3] * x[4]:
-            self.refuse("at rank 5, cuDNN would take the last two axes for one; reduce both or neither")
-
 
 @operation("REDUCTION", ReductionNode, c.BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
 class Reduction_attributes(Attributes):
@@ -83,10 +76,6 @@ cdef class ResampleNode(Node):
         for port in ("Y", "Index"):
             self.expect_dim(port, tuple(dim))
             self.default_stride(port, channels_last(tuple(dim)))
-
-    def objection(self, config, list fusion):
-        if len(fusion) == 1 and config.engine == 3 and self.port("X").data_type is DataType.BFLOAT16:
-            return "it gives wrong values in BFLOAT16"
 
 
 cdef dict NATURAL_PADDING = {

@@ -1,65 +1,87 @@
-"""Fusions that cuDNN offers engines for, and then fails at or computes wrongly, as on an H100 with cuDNN 9.19.
+"""The table of graphs that cuDNN accepts and then computes wrongly or fails at, and the check of a fusion against it.
 
-A module for each kind of core has `refuse`, for what no engine gets right, and `misreads`, for what some do not.
-What concerns one operation alone is with that operation. tests/partition/random_fusions.py finds such faults.
+Each section of the table is a module. `tools/faults.py` writes the manual's list from it, and
+`tests/cudnn/reproducers.py` has the graphs that show each fault on a GPU.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+from contextlib import contextmanager
+from functools import cache
 
-from cudnn_fe._cudnn.faults import convolution, matmul, norm, pointwise, pooling, tensor_ir
-from cudnn_fe._cudnn.faults.fusion import CONVOLUTIONS, Fusion
+from cudnn_fe._backend.errors import NotSupportedError
+from cudnn_fe._cudnn.faults import attention, convolution, general, matmul, norm, pointwise, pooling
+from cudnn_fe._cudnn.faults.fusion import Fusion
+from cudnn_fe._graph.builder import definition_of
+from cudnn_fe._graph.expansion import Target, primitives
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-    from types import ModuleType
 
     from cudnn_fe._cudnn.engines import EngineConfig
-    from cudnn_fe._graph.node import Node
+    from cudnn_fe._cudnn.faults.row import Fault
+    from cudnn_fe._graph.builder import Builder
 
-_FAMILIES = {"MATMUL": matmul, "RESAMPLE": pooling} | dict.fromkeys(CONVOLUTIONS, convolution)
-_CRASHES_WITH = {"MATMUL": CONVOLUTIONS, "GENSTATS": ("RESAMPLE",)}
+SECTIONS = {
+    "Any fusion": general.FAULTS,
+    "Pointwise operations and reductions": pointwise.FAULTS,
+    "Matrix products": matmul.FAULTS,
+    "Convolutions": convolution.FAULTS,
+    "Pooling": pooling.FAULTS,
+    "Norms": norm.FAULTS,
+    "Attention": attention.FAULTS,
+}
+TABLE = {fault.name: fault for section in SECTIONS.values() for fault in section}
 
-
-class Faults:
-    """Making it raises NotSupportedError for a fusion that no engine gets right."""
-
-    def __init__(self, nodes: list[Node]) -> None:
-        tags = {node.operation.tag for node in nodes}
-        for node in nodes:
-            _refuse_crashes(node, tags)
-        norm.refuse_around_norms(nodes)
-        self._nodes, self._cores = nodes, [node for node in nodes if node.operation.tag in _FAMILIES]
-        matmuls = [node for node in self._cores if node.operation.tag == "MATMUL"]
-        if len(matmuls) > 1 and all(len(node.port("C").dim) == 4 for node in matmuls):
-            self._cores = []  # attention has kernels of its own
-        elif tags <= {"POINTWISE", "REDUCTION"}:
-            self._cores = nodes[:1]
-        if len(self._cores) == 1:
-            ((family, fusion),) = self._fusions
-            family.refuse(fusion)
-        elif self._cores and tags & {"MATMUL", *CONVOLUTIONS}:  # the other refusals were seen only with one core
-            fusion = Fusion(nodes, self._cores[0])
-            fusion.refuse_unwritten_copies()
-            matmul.refuse_indices(fusion)
-
-    def misreads(self, config: EngineConfig) -> Iterator[str]:
-        """Each reason why the engine would get the fusion wrong."""
-        yield from tensor_ir.misreads(self._nodes, config)
-        for family, fusion in self._fusions:
-            yield from family.misreads(fusion, config)
-
-    @cached_property
-    def _fusions(self) -> list[tuple[ModuleType, Fusion]]:
-        """The graph as seen from each core. A whole model has many, but no engine to ask about."""
-        return [(_FAMILIES.get(core.operation.tag, pointwise), Fusion(self._nodes, core)) for core in self._cores]
+_off: frozenset[str] = frozenset()
 
 
-def _refuse_crashes(node: Node, tags: set[str]) -> None:
-    tag = node.operation.tag
-    for other in sorted(tags.intersection(_CRASHES_WITH.get(tag, ()))):
-        node.refuse(f"it is in one fusion with a {other.lower()}, on which cuDNN's heuristics crash")
-    if tag == "BN_FINALIZE" and max(node.port("SUM").dim) >= 1 << 31:
-        node.refuse("cuDNN counts its channels in 32 bits, and crashes on more")
+class CheckedFusion:
+    """`nodes` are a graph's primitives, with the workarounds that its target needs.
+
+    Making one raises NotSupportedError for a fault that no engine escapes, since asking cuDNN may crash it.
+    """
+
+    def __init__(self, graph: Builder, target: Target) -> None:
+        target = with_workarounds(target)
+        self.nodes = primitives(graph, target)
+        self._fusion = Fusion(self.nodes, definition_of(graph).nodes, target)
+        self._faults = _faults_of(target.sm, target.cudnn_version, _off)
+        self._reasons: dict[Fault, str | None] = {}
+        for fault in self._faults:
+            if fault.engines is None and (reason := fault.reason(self._fusion)):
+                raise NotSupportedError(reason)
+
+    def objection(self, config: EngineConfig) -> str | None:
+        """Why an engine that cuDNN offers must not run the fusion, if it must not."""
+        for fault in self._faults:
+            if fault.engines is not None and fault.engines.include(config):
+                if fault not in self._reasons:
+                    self._reasons[fault] = fault.reason(self._fusion)
+                if reason := self._reasons[fault]:
+                    return reason
+        return None
+
+
+def with_workarounds(target: Target) -> Target:
+    """The target, with the names of the faults that expansions must work around on it."""
+    faults = _faults_of(target.sm, target.cudnn_version, _off)
+    names = frozenset(fault.name for fault in faults if fault.is_worked_around)
+    return Target(target.sm, target.cudnn_version, target.dynamic_shapes, names)
+
+
+@cache
+def _faults_of(sm: int, version: int, off: frozenset[str]) -> list[Fault]:
+    return [fault for fault in TABLE.values() if fault.applies_to(sm, version) and fault.name not in off]
+
+
+@contextmanager
+def _switched_off(*names: str) -> Iterator[None]:
+    """For the tests that show a fault. The caches keep what is built meanwhile, so clear them afterwards."""
+    global _off
+    before, _off = _off, _off.union(TABLE[name].name for name in names)
+    try:
+        yield
+    finally:
+        _off = before

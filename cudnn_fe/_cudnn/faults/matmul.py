@@ -1,83 +1,257 @@
-"""Fusions around one matmul."""
+"""Matrix products, and fusions around them."""
 
 from __future__ import annotations
 
-from cudnn_fe._backend.enums import BehaviorNote, DataType
-from cudnn_fe._backend.library import cudnn_version
-from cudnn_fe._cudnn.faults.fusion import HOPPER_ENGINE, NEWER_ENGINES, is_in_memory, unless_packed
-from cudnn_fe._cudnn.faults.pointwise import late_loads
+from cudnn_fe._backend.enums import BehaviorNote, DataType, KnobType, MoeGroupedMatmulMode
+from cudnn_fe._cudnn.faults.fusion import (
+    MATMUL,
+    around_each,
+    around_sole,
+    inputs_of,
+    is_in_memory,
+    is_packed,
+    nodes_of,
+)
+from cudnn_fe._cudnn.faults.pointwise import LATE_COLUMN, is_clipped_or_leaky, is_loaded_late
+from cudnn_fe._cudnn.faults.row import (
+    ALL_OFFERED,
+    END,
+    FROM_RANDOM_FUSIONS,
+    FROM_USERS,
+    OLDER,
+    ON_9_19,
+    ON_9_29,
+    ON_BOTH,
+    Engines,
+    Fault,
+    all_but,
+)
 from cudnn_fe._graph.layout import row_major
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from cudnn_fe._cudnn.engines import EngineConfig
-    from cudnn_fe._cudnn.faults.fusion import Fusion
+    from cudnn_fe._cudnn.faults.fusion import Fusion, Kernel, Use
     from cudnn_fe._graph.node import Node
+    from cudnn_fe._graph.tensor import Tensor_attributes
 
-
-def refuse(fusion: Fusion) -> None:
-    fusion.refuse_widening("C")
-    fusion.refuse_unwritten_copies()
-    fusion.refuse_singular_prologue("A", -1)
-    fusion.refuse_singular_prologue("B", -2)
-    for node in (node for node in _computing_vectors(fusion) if not node.context.is_expansion):
-        node.refuse("before a matmul, cuDNN would misplace the vector that it computes")
-    _refuse_strided(fusion)
-    for node in fusion.prologue if cudnn_version() >= 92000 else ():
-        if node.port("IN_2") is not None:
-            node.refuse("before a matmul, cuDNN 9.29 gets a selection wrong, such as the mask of a K override")
-    for node in fusion.reductions if _is_batched(fusion.core) else ():
-        if node.port("X").dim == node.port("Y").dim:
-            node.refuse("it reduces no axis, and after a batched matmul cuDNN would reduce the batch")
-    refuse_indices(fusion)
-
-
-def refuse_indices(fusion: Fusion) -> None:
-    for node in fusion.pointwise if any(map(_is_batched, fusion.nodes)) else ():
-        if not node.context.is_expansion and node.attributes.axis not in (None, len(node.port("IN_0").dim) - 1):
-            node.refuse("fused with a batched matmul, GEN_INDEX is wrong but for the last axis; use a constant")
-
-
-def misreads(fusion: Fusion, config: EngineConfig) -> Iterator[str]:
-    a, c = fusion.core.port("A"), fusion.core.port("C")
-    if BehaviorNote.CUBLASLT_DEPENDENCY in config.notes and a.data_type is DataType.FLOAT:
-        for x in (c, *(use.x for use in fusion.uses)):
-            if not x.is_virtual and x.data_type is not DataType.FLOAT:
-                yield f"it would take {x!r} for FLOAT"
-    if config.engine != HOPPER_ENGINE and any(_computing_vectors(fusion)):
-        yield "it would misplace a vector that the prologue computes, such as the mask of a K override"
-    for use in fusion.uses:
-        is_broadcast = use.x.dim[-2:] != use.full[-2:]
-        if use.port == "Y" or (is_broadcast and config.engine not in NEWER_ENGINES):
-            yield from unless_packed(use.x, row_major)
-        if config.engine not in NEWER_ENGINES:
-            yield from late_loads(use, -1)
+_CUBLASLT = Engines("cuBLASLt", lambda config: BehaviorNote.CUBLASLT_DEPENDENCY in config.notes)
+_SPLITTING = Engines(
+    "those that split K",
+    lambda config: config.knobs.get(KnobType.SPLIT_K_SLC, 1) > 1 or config.knobs.get(KnobType.SPLIT_K, 0) > 0,
+)
 
 
 def _is_batched(node: Node) -> bool:
-    return node.operation.tag == "MATMUL" and max(node.port("C").dim[:-2], default=1) > 1
+    return max(node.port("C").dim[:-2], default=1) > 1
 
 
-def _computing_vectors(fusion: Fusion) -> Iterator[Node]:
-    """Operations of the prologue whose result is a row or a column."""
-    for factor in fusion.core.port("A"), fusion.core.port("B"):
-        for node in fusion.leading_to(factor):
+def _computed_vectors(kernel: Kernel) -> Iterator[Node]:
+    for factor in kernel.core.port("A"), kernel.core.port("B"):
+        for node in kernel.fusion.leading_to(factor):
             if node.port("OUT_0").dim[-2:] not in ((1, 1), factor.dim[-2:]):
                 yield node
 
 
-def _refuse_strided(fusion: Fusion) -> None:
+def _strided(kernel: Kernel) -> Iterator[Tensor_attributes]:
     """Kernels step along a vector, and along a matrix's rows or its columns, by one element."""
-    core = fusion.core
-    factors = [port for port in "AB" if fusion.prologue or (fusion.is_fused and min(core.port(port).dim[-2:]) > 1)]
-    places = [(core, core.port(port), False) for port in (*factors, "C")]
-    places += [(use.node, use.x, use.x.dim[-2:] != use.full[-2:]) for use in fusion.uses]
-    for node, x, is_vector in places:
+    factors = [kernel.core.port(port) for port in "AB"]
+    matrices = [x for x in factors if kernel.prologue or (kernel.is_fused and min(x.dim[-2:]) > 1)]
+    places = [(x, False) for x in (*matrices, kernel.result)]
+    places += [(use.x, _is_broadcast(use)) for use in kernel.uses]
+    for x, is_vector in places:
         steps = [step for size, step in zip(x.dim[-2:], x.stride[-2:], strict=True) if size > 1 or not is_vector]
         if is_in_memory(x) and max(x.dim[-2:]) > 1 and 1 not in steps:
-            node.refuse(f"cuDNN would take {x!r} for contiguous")
-    by_columns = [use for use in fusion.uses if not use.is_before and min(*use.x.dim[-2:], use.x.stride[-1]) > 1]
-    if by_columns and core.port("C").stride[-1] == 1 and not any(use.port == "OUT_0" for use in by_columns):
-        by_columns[0].node.refuse(f"cuDNN would take {by_columns[0].x!r} for row-major, as the result is")
+            yield x
+
+
+def _is_broadcast(use: Use) -> bool:
+    return use.x.dim[-2:] != use.full[-2:]
+
+
+def _column_major_operands(kernel: Kernel) -> list[Use]:
+    by_columns = [use for use in kernel.uses if not use.is_before and min(*use.x.dim[-2:], use.x.stride[-1]) > 1]
+    is_row_major = kernel.result.stride[-1] == 1 and not any(use.port == "OUT_0" for use in by_columns)
+    return by_columns if is_row_major else []
+
+
+def _idle_reductions(kernel: Kernel) -> list[Node]:
+    reductions = kernel.fusion.reductions if _is_batched(kernel.core) else []
+    return [node for node in reductions if node.port("X").dim == node.port("Y").dim]
+
+
+def _outer_indices(fusion: Fusion) -> Iterator[Node]:
+    for node in fusion.pointwise if fusion.cores and any(map(_is_batched, fusion.tagged(*MATMUL))) else ():
+        if not node.context.is_expansion and node.attributes.axis not in (None, len(node.port("IN_0").dim) - 1):
+            yield node
+
+
+def _narrow_tensors(kernel: Kernel) -> Iterator[Tensor_attributes]:
+    if kernel.core.port("A").data_type is DataType.FLOAT:
+        tensors = (kernel.result, *(use.x for use in kernel.uses))
+        yield from (x for x in tensors if not x.is_virtual and x.data_type is not DataType.FLOAT)
+
+
+def _fp8_into_bfloat16(kernel: Kernel) -> Iterator[Tensor_attributes]:
+    if kernel.core.port("A").get_data_type().name.startswith("FP8"):
+        results = (kernel.result, *(use.x for use in kernel.uses if use.port == "OUT_0"))
+        yield from (x for x in results if x.data_type is DataType.BFLOAT16)
+
+
+def _gathers_by_int32(node: Node) -> bool:
+    return node.attributes.mode is MoeGroupedMatmulMode.GATHER and node.port("TokenIndex").data_type is DataType.INT32
+
+
+FAULTS = [
+    Fault(
+        "matmul_overrides",
+        graph="an M, N or K override outside attention",
+        harm="computes the whole product",
+        remedy="pointwise operations mask the factors or the result",
+        is_worked_around=True,
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_selecting_prologue",
+        graph="binary_select before a matmul, as in the mask of a K override",
+        finds=around_sole(MATMUL, lambda kernel: (node for node in kernel.prologue if node.port("IN_2") is not None)),
+        harm="gives wrong values, if the kernel compiles",
+        remedy="select in a graph of its own",
+        releases=[range(92000, END)],
+        seen=ON_9_29,
+    ),
+    Fault(
+        "matmul_vector_prologue",
+        graph="a prologue that computes on a row or a column",
+        finds=around_sole(MATMUL, lambda kernel: (x for x in _computed_vectors(kernel) if not x.context.is_expansion)),
+        harm="misplaces the vector",
+        remedy="compute it in a graph of its own",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_vector_mask",
+        graph="such a prologue in the mask of a K override, or among several matmuls",
+        finds=around_each(MATMUL, _computed_vectors),
+        engines=all_but(4),
+        harm="misplaces the vector",
+        remedy="use engine 4",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_strided",
+        graph="a fused matmul, and a tensor whose rows and columns both have gaps",
+        finds=around_sole(MATMUL, _strided),
+        harm="takes it for contiguous, crashes, or never ends",
+        remedy="pack it",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_column_major_operand",
+        graph="a column-major operand in the epilogue of a row-major result",
+        finds=around_sole(MATMUL, _column_major_operands),
+        harm="takes it for row-major",
+        remedy="lay it out as the result is",
+        source=FROM_RANDOM_FUSIONS,
+    ),
+    Fault(
+        "matmul_idle_reduction",
+        graph="a batched matmul, and a reduction over no axis",
+        finds=around_sole(MATMUL, _idle_reductions),
+        harm="reduces the batch",
+        remedy="leave the reduction out",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_index",
+        graph="a batched matmul, on which GEN_INDEX is wrong but for the last axis",
+        finds=_outer_indices,
+        harm="miscounts",
+        remedy="use a constant",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_unpacked_sums",
+        graph="a reduction of a matmul into a tensor with gaps",
+        finds=around_each(MATMUL, lambda k: (use for use in k.uses if use.is_sum and not is_packed(use.x, row_major))),
+        engines=ALL_OFFERED,
+        harm="overwrites the gaps",
+        remedy="pack it",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "matmul_unpacked_operand",
+        graph="a broadcast operand that is not packed",
+        finds=around_each(MATMUL, lambda k: (u for u in k.uses if _is_broadcast(u) and not is_packed(u.x, row_major))),
+        engines=OLDER,
+        harm="ignores the strides",
+        remedy="pack it",
+        source=FROM_RANDOM_FUSIONS,
+    ),
+    Fault(
+        "matmul_column",
+        graph=LATE_COLUMN,
+        finds=around_each(MATMUL, lambda kernel: (use for use in kernel.uses if is_loaded_late(use, -1))),
+        engines=OLDER,
+        harm="loads it too late, or out of bounds",
+        remedy="give it the result's dims",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "cublaslt_narrow_tensor",
+        graph="a FLOAT matmul, and a result or an operand of another type",
+        finds=around_each(MATMUL, _narrow_tensors),
+        engines=_CUBLASLT,
+        harm="takes it for FLOAT",
+        remedy="use another engine",
+        seen=ON_9_19,
+    ),
+    Fault(
+        "cublaslt_relu",
+        graph="a ReLU with clips or a slope",
+        finds=nodes_of(("POINTWISE",), is_clipped_or_leaky),
+        engines=_CUBLASLT,
+        harm="computes a plain ReLU",
+        remedy="use another engine",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "cublaslt_scalar",
+        graph="a scalar from the host, such as an FP8 scale",
+        finds=nodes_of(("POINTWISE",), lambda node: any(x.is_pass_by_value for x in inputs_of(node))),
+        engines=_CUBLASLT,
+        harm="takes its address for one on the GPU",
+        remedy="use another engine",
+        seen=ON_BOTH,
+    ),
+    Fault(
+        "moe_int32_gather",
+        graph="moe_grouped_matmul that gathers by an INT32 TokenIndex",
+        finds=nodes_of(("MOE_GROUPED_MATMUL",), _gathers_by_int32),
+        harm="reads out of bounds",
+        remedy="make that INT64",
+        releases=[range(91900, 92000)],
+        seen=ON_9_19,
+        mended=ON_9_29,
+    ),
+    Fault(
+        "fp8_into_bfloat16",
+        graph="an FP8 matmul into BFLOAT16",
+        finds=around_sole(MATMUL, _fp8_into_bfloat16),
+        harm="gives zeros",
+        remedy="use another type for the result, or another release",
+        gpus=[range(100, 130)],
+        releases=[range(92400, 92500)],
+        source=FROM_USERS,
+    ),
+    Fault(
+        "split_k",
+        graph="a matmul",
+        finds=around_each(MATMUL, lambda kernel: [kernel.core]),
+        engines=_SPLITTING,
+        harm="gives wrong values",
+        remedy="use other knobs",
+        releases=[range(92300, 92301)],
+        source=FROM_USERS,
+    ),
+]

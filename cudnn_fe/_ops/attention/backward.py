@@ -35,16 +35,19 @@ if TYPE_CHECKING:
 
 def expand(node: Node, g: Any, target: Target) -> None:
     p = Problem(node, target)
-    if p.version <= 91500 and p.s_kv % 128 and not (p.is_fp8 or p.SEQ_LEN_Q or p.SEQ_LEN_KV):
+    has_lengths = p.SEQ_LEN_Q or p.SEQ_LEN_KV
+    if "attention_partial_key_tile" in p.workarounds and p.s_kv % 128 and not (p.is_fp8 or has_lengths):
         pad_to_full_length(g, p)
-    if p.d_qk % 16 or p.d_v % 16 or p.sm // 10 in (8, 12):  # packed workspace is known to misbehave there
+    has_odd_heads = "attention_packed_workspace" in p.workarounds and (p.d_qk % 16 or p.d_v % 16)
+    if has_odd_heads or "attention_packed_workspace_on_ampere" in p.workarounds:
         p.max_total_seq_len_q = p.max_total_seq_len_kv = None
-    p.Bias, *p.Score_mod_inputs = (x and for_each_query(p, x) for x in (p.Bias, *p.Score_mod_inputs))
+    if "attention_bias_over_queries" in p.workarounds:
+        p.Bias, *p.Score_mod_inputs = (x and for_each_query(p, x) for x in (p.Bias, *p.Score_mod_inputs))
     (fp8 if p.is_fp8 else sixteen_bit)(g, p)
 
 
 def pad_to_full_length(g: Any, p: Problem) -> None:
-    """Up to cuDNN 9.15.0, only a padding mask keeps the kernel within a last, partial tile of keys."""
+    """In older releases, only a padding mask keeps the kernel within a last, partial tile of keys."""
     lengths = (stored(g, (p.b, 1, 1, 1), INT32, struct.pack("<i", length) * p.b) for length in (p.s_q, p.s_kv))
     p.padding_mask, (p.SEQ_LEN_Q, p.SEQ_LEN_KV) = True, lengths
 

@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
     from cudnn_fe._graph.expansion import Target
 
+OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV")
 STATISTICS = ("Stats", "Max", "Sum_exp")
+SCORE_SHAPED = ("Bias", "dBias", "Dropout_mask", "RNG_DUMP")
+ALL, FORWARD, BACKWARD = "f16 f8 b16 b8", "f16 f8", "b16 b8"  # forms: forward or backward, in 16 or 8 bits
 # What the unified operation takes from cuDNN 9.21 on.
 NEWER_PORTS = (
     *("CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", "SINK_TOKEN", "Amax_S", "Amax_O"),
@@ -50,10 +53,11 @@ class Problem(SimpleNamespace):
         vars(self).update(_DEFAULTS)
         vars(self).update({field.name: value for field, value in given})
         self.sm, self.version, self.dynamic_shapes = target.sm, target.cudnn_version, target.dynamic_shapes
-        self.view = node.view
+        self.view, self.workarounds = node.view, target.workarounds
         self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
         self.s_kv, self.d_v = self.max_seq_len_kv or self.K.dim[2], self.V.dim[3]
         self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
+        self.form = ("b" if self.is_backward else "f") + ("8" if self.is_fp8 else "16")
         self.is_bottom_right = self.diagonal_alignment is DiagonalAlignment.BOTTOM_RIGHT
         self.has_band = self.left_bound is not None or self.right_bound is not None
         self.has_dropout = bool(self.dropout_probability or self.Dropout_mask)
@@ -63,10 +67,11 @@ class Problem(SimpleNamespace):
         self._seen: set[Tensor_attributes] = set()
         for port in self.ports:
             setattr(self, port, self._at_rank_4(port, getattr(self, port)))
-        self.Score_mod_inputs = [self._by_query(at_rank(tensor, 4)) for tensor in self.Score_mod_inputs or ()]
-        self.Bias = self.Bias and self._by_query(self.Bias)
-        # Without a scale, FP8 and dBias get no kernel, and a modifier's first step is mistaken for the scale.
-        if self.Attn_scale is None and (self.is_fp8 or self.dBias or self.score_mod):
+        self.Score_mod_inputs = [at_rank(tensor, 4) for tensor in self.Score_mod_inputs or ()]
+        if "attention_value_per_batch" in self.workarounds:
+            self.Bias, *self.Score_mod_inputs = (x and self._by_query(x) for x in (self.Bias, *self.Score_mod_inputs))
+        needs_scale = self.is_fp8 or self.dBias or self.score_mod
+        if "attention_without_scale" in self.workarounds and needs_scale and self.Attn_scale is None:
             self.Attn_scale = Tensor_attributes(1.0)
 
     def _at_rank_4(self, port: str, tensor: Tensor_attributes) -> Tensor_attributes:
@@ -126,4 +131,5 @@ class Problem(SimpleNamespace):
         """With one query, cuDNN packs the heads of a group into rows, and then misplaces ragged statistics."""
         is_grouped = self.K.dim[1] < self.h_q or self.V.dim[1] < self.h_q
         is_ragged = not {*STATISTICS}.isdisjoint(self.ragged)
-        return not self.is_backward and is_ragged and is_grouped and self.s_q == 1 and self.version < 92800
+        is_affected = not self.is_backward and is_ragged and is_grouped and self.s_q == 1
+        return is_affected and "attention_ragged_stats" in self.workarounds

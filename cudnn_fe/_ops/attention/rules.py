@@ -1,6 +1,6 @@
-"""What cuDNN would refuse without a reason, or accept and get wrong: one table, with the remedies.
+"""The limits of cuDNN's attention, which it would enforce without a reason: one table, with the remedies.
 
-Faults that can be worked around are handled in the expansions instead.
+What it accepts and then gets wrong is in its table of faults, `_cudnn/faults`.
 """
 
 from __future__ import annotations
@@ -9,8 +9,8 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.library import version_text
 from cudnn_fe._backend.limits import TABLE_LENGTH
-from cudnn_fe._graph.layout import row_major, span, strides_agree
-from cudnn_fe._ops.attention.problem import STATISTICS, Problem
+from cudnn_fe._graph.layout import span
+from cudnn_fe._ops.attention.problem import ALL, BACKWARD, FORWARD, OPERANDS, SCORE_SHAPED, STATISTICS, Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,11 +20,7 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 
-OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV")
 FP8 = (DataType.FP8_E4M3, DataType.FP8_E5M2)
-SCORE_SHAPED = ("Bias", "dBias", "Dropout_mask", "RNG_DUMP")
-BEYOND_HOPPER_FP8 = ("dropout_probability", "Dropout_mask", "Bias", "alibi_mask", "score_mod", "SINK_TOKEN", "Max")
-ALL, FORWARD, BACKWARD = "f16 f8 b16 b8", "f16 f8", "b16 b8"
 AMPERE, HOPPER, BLACKWELL = range(80, 90), range(90, 100), range(100, 110)
 AMPERE_KERNELS = {*AMPERE, *range(120, 130)}
 
@@ -60,14 +56,6 @@ def is_misaligned(x: Tensor) -> bool:
     return x.get_alignment() < 16 or any(x.stride[axis] * BITS[x.get_data_type()] % 128 for axis in axes)
 
 
-def is_unpacked(x: Tensor) -> bool:
-    return x.get_ragged_offset() is None and not strides_agree(x.dim, x.stride, row_major(x.dim))
-
-
-def is_by_head_only(x: Tensor) -> bool:
-    return min(x.dim[:2]) > 1 and x.dim[2:] == (1, 1)
-
-
 def outgrows_offsets(p: Problem) -> str | None:
     for port in p.ragged:
         x = getattr(p, port)
@@ -76,11 +64,6 @@ def outgrows_offsets(p: Problem) -> str | None:
         if elements >= x.get_ragged_offset_multiplier() << 31 and x.get_ragged_offset().data_type is DataType.INT32:
             return f"{port} can hold {elements} elements"
     return None
-
-
-def cannot_add_a_query(p: Problem) -> bool:
-    by_query = {"Q", "O", *STATISTICS}.intersection(p.ports)
-    return not by_query <= {*p.ragged} or not p.padding_mask or not {*SCORE_SHAPED}.isdisjoint(p.ports)
 
 
 def beyond_blackwell(p: Problem, since: int) -> bool:
@@ -105,12 +88,6 @@ RULES = [
          "{it} must be FLOAT, which cuDNN uses whatever the type; set its data type"),
     Rule(ALL, first(("Bias",), lambda x: x.data_type is DataType.BOOLEAN),
          "{it} is added to the scores; use a floating type, with -inf to mask"),
-    Rule(ALL, lambda p: next((x for x in (p.Bias, *p.Score_mod_inputs) if x and is_by_head_only(x)), None),
-         "with one query, {it!r} would be misread; repeat it for each key"),
-    Rule("f16", first(("Bias",), lambda x: BITS[x.get_data_type()] <= 8 and x.dim[3] % 4 == 0),
-         "{it} has elements so narrow that cuDNN crashes; use 16 or 32 bits"),
-    Rule(BACKWARD, first((*OPERANDS, "Bias"), lambda x: BITS[x.get_data_type()] < 8),
-         "{it} has elements of less than a byte, on which cuDNN crashes; set its data type"),
     Rule("f16 b16", first(OPERANDS, lambda x: x.data_type in FP8), "{it} is FP8; use sdpa_fp8 and sdpa_fp8_backward"),
     Rule("f8 b8", first(("Q", "K", "V"), lambda x: x.data_type not in FP8),
          "{it} is not FP8; use sdpa and sdpa_backward"),
@@ -118,18 +95,11 @@ RULES = [
          "Q, K, V and dO must have one data type; convert them"),
     Rule(ALL, outgrows_offsets,
          "{it}, more than INT32 ragged offsets reach; use INT64 offsets, or set max_total_seq_len_q and _kv"),
-    Rule(BACKWARD, first(("Stats",), is_unpacked),
-         "{it} would be misread; make it row-major", before=92600),
-    Rule(FORWARD, first(("Stats",), is_unpacked), "{it} would be miswritten; make it row-major", before=91200),
 
     # Statistics
-    Rule(FORWARD, lambda p: (p.Max or p.Sum_exp) and (p.Stats or not (p.Max and p.Sum_exp)),
-         "Max and Sum_exp are written only together and without Stats; ask for both, and add Max to log(Sum_exp)"),
     Rule(FORWARD, lambda p: p.Max and p.SINK_TOKEN, "a sink excludes Max and Sum_exp; ask for Stats", before=92000),
 
     # The scale and the masks
-    Rule(ALL, lambda p: p.Attn_scale and (x := p.Attn_scale.get_pass_by_value()) is not None and not x > 0,
-         "a scale that is not positive gives NaN; use a positive one, and negate Q if need be"),
     Rule(ALL, lambda p: p.alibi_mask and p.right_bound != 0, "ALiBi needs a causal mask; set causal_mask"),
     Rule(ALL, lambda p: p.alibi_mask and p.h_q > TABLE_LENGTH, "ALiBi's slopes for {p.h_q} heads are too many to hold"),
     Rule(ALL, lambda p: is_bottom_right_causal(p) and (p.Bias or p.alibi_mask or p.has_dropout),
@@ -152,13 +122,6 @@ RULES = [
     Rule(BACKWARD, lambda p: p.ragged and (p.d_qk != p.d_v or p.K.dim[1] != p.V.dim[1]),
          "on sm{p.sm} ragged backward needs K and V of equal dims; pad the tensors", AMPERE_KERNELS, before=92000),
     Rule(BACKWARD, lambda p: p.ragged and p.dBias, "on sm{p.sm} ragged tensors exclude dBias; pad them", BLACKWELL),
-    Rule(BACKWARD, lambda p: p.ragged and p.SINK_TOKEN,
-         "ragged backward with a sink reads out of bounds; pad the tensors", before=92600),
-    Rule(BACKWARD, lambda p: p.ragged and p.DSINK_TOKEN and "Stats" not in p.ragged,
-         "DSINK_TOKEN would be wrong; make Stats ragged too", since=92600, before=93000),
-    Rule(FORWARD, lambda p: p.loses_stats and cannot_add_a_query(p),
-         "with one query and grouped heads, ragged Stats would be written for only some heads; make Stats padded, "
-         "or Q and O ragged with padding_mask and no bias or dropout tensor", before=92800),
     Rule(FORWARD, lambda p: any(table and x.dim[2] & x.dim[2] - 1 for table, x in (
              (p.Page_table_K, p.K), (p.Page_table_V, p.V))),
          "a page must hold a power of two of keys; choose such a page size"),
@@ -175,14 +138,8 @@ RULES = [
          "Block_mask needs the UNIFIED implementation, which excludes {it}; put the mask in a bias"),
     Rule(FORWARD, lambda p: p.Block_mask and p.sm not in BLACKWELL,
          "Block_mask runs only on sm10x, not sm{p.sm}; put the mask in a bias"),
-    Rule(FORWARD, lambda p: p.Block_mask, "Block_mask gives wrong results; put the mask in a bias", before=92600),
 
     # Backward
-    Rule(BACKWARD, lambda p: p.Dropout_mask, "with Dropout_mask, dQ and dK are wrong; use dropout by probability"),
-    Rule("b16", lambda p: p.DSINK_TOKEN and p.has_dropout,
-         "with dropout, DSINK_TOKEN is too small by the chance of keeping a weight; turn one off"),
-    Rule("b16", lambda p: p.dBias and p.dBias.dim[2:] != (p.s_q, p.s_kv),
-         "dBias is wrong unless it has every query and key; give it those axes in full, and sum them afterwards"),
     Rule("b16", lambda p: p.s_q == p.s_kv == 1, "backward needs more than one query or key; pad, with padding_mask"),
     Rule("b16", lambda p: p.dBias and p.Attn_scale and not p.Attn_scale.is_pass_by_value,
          "dBias excludes a scale in GPU memory; give a number, or a tensor passed by value", before=92000),
@@ -205,12 +162,6 @@ RULES = [
     # FP8
     Rule("f8 b8", lambda p: p.sm < 90, "FP8 attention needs sm90 or later, not sm{p.sm}; use 16-bit data"),
     Rule("f8", lambda p: p.Bias, "FP8 forward takes no bias; use 16-bit data"),
-    Rule("f8 b8", lambda p: next((name for name in BEYOND_HOPPER_FP8 if getattr(p, name)), None),
-         "on sm{p.sm} FP8 with {it} faults or gives wrong results; use 16-bit data", HOPPER),
-    Rule("b8", lambda p: p.s_q % 16,
-         "on sm{p.sm} the last rows of dQ are wrong in FP8; pad the {p.s_q} queries to a multiple of 16", HOPPER),
-    Rule("b8", lambda p: (p.K.dim[1] == p.h_q) != (p.V.dim[1] == p.h_q),
-         "on sm{p.sm} FP8 backward is wrong if only one of K and V has grouped heads; repeat its heads", HOPPER),
     Rule("f8", lambda p: p.s_q == 1, "on sm{p.sm} FP8 has no kernel for one query; declare two, and give lengths of 1 "
          "with padding_mask", HOPPER, before=92000),
     Rule("b8", lambda p: p.has_dropout, "on sm{p.sm} FP8 backward has no dropout; use 16-bit data", BLACKWELL, 91900),
@@ -224,21 +175,14 @@ RULES = [
     Rule("f8 b8", is_bottom_right_causal, "on sm{p.sm} FP8 has no BOTTOM_RIGHT mask; use 16-bit data", HOPPER),
     Rule("b8", lambda p: is_bottom_right_causal(p) and (p.s_q > p.s_kv or p.s_q % 64 or p.s_kv % 64),
          "FP8 backward with BOTTOM_RIGHT needs lengths that are multiples of 64, and no more queries than keys; pad"),
-
-    # Faulty releases
-    Rule("f16 b16", lambda p: True, "attention is faulty in this release", since=91000, before=91002),
-    Rule("f8 b8", lambda p: True, "FP8 attention is faulty in this release", since=91000, before=91001),
-    Rule(ALL, lambda p: p.left_bound and p.right_bound is None and p.s_kv > 1024,
-         "a left bound alone is wrong beyond 1024 keys; set a right bound", since=91400, before=91401),
 ]
 # fmt: on
 
 
 def objection(node: Node, target: Target) -> str | None:
     p = Problem(node, target)
-    form = ("b" if p.is_backward else "f") + ("8" if p.is_fp8 else "16")
     for rule in RULES:
-        if form in rule.forms and p.sm in rule.sm and p.version in rule.versions and (it := rule.applies(p)):
+        if p.form in rule.forms and p.sm in rule.sm and p.version in rule.versions and (it := rule.applies(p)):
             reason = rule.reason.format(p=p, it=it)
             if rule.versions.stop < 1 << 30:
                 reason += (
