@@ -9,7 +9,7 @@ py = import('python').find_installation(pure: false)
 
 extensions = {
   '': ['capi'],
-  '_backend': ['descriptor', 'device', 'enums', 'library', 'process'],
+  '_backend': ['descriptor', 'device', 'enums', 'library', 'nvrtc', 'process'],
   '_cudnn': ['engines', 'lowering'],
   '_graph': [
     'attributes', 'builder', 'definition', 'expansion', 'key', 'layout', 'node', 'registry', 'storage', 'tensor',
