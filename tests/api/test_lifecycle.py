@@ -72,7 +72,8 @@ def test_building_all_chooses_the_best():
     g = listed(modes=[FALLBACK])
     g.build_plans(fe.BuildPlanPolicy.ALL)
     assert g.get_plan_name() == g.get_plan_name_at_index(0)
-    assert g.get_workspace_size_plan_at_index(g.get_execution_plan_count() - 1) >= 0
+    sizes = [g.get_workspace_size_plan_at_index(index) for index in range(g.get_execution_plan_count())]
+    assert len(sizes) > 1 and sizes[0] == g.get_workspace_size()  # one that is not built has no size
     with pytest.raises(fe.InvalidGraphError, match="there is no plan 999"):
         g.build_plan_at_index(999)
 

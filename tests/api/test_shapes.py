@@ -4,8 +4,10 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from support import HALF, assert_close, nhwc, profile, random_inputs, run, verify
 from support.small import convolution, fusion
+from support.torch_arrays import assert_matches, random
 
 import cudnn_fe as fe
 from cudnn_fe._cudnn.engines import serialize
@@ -181,17 +183,6 @@ def test_a_kernel_cache_never_gives_attention_the_shapes_of_another(device):
     assert files[0] != files[1]
 
 
-def assert_matches(actual, expected):
-    error = (actual.float() - expected).abs().max()
-    assert error <= 4e-3 * expected.abs().max(), tuple(actual.shape)
-
-
-def random(*shape):
-    import torch
-
-    return torch.randn(shape, device="cuda", dtype=torch.float16)
-
-
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_fused", [False, True])
 def test_matmul_at_every_number_of_rows(since, is_fused):
@@ -210,8 +201,6 @@ def test_matmul_at_every_number_of_rows(since, is_fused):
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_decode", [False, True])
 def test_attention_at_every_length(since, is_decode):
-    import torch
-
     function = fe.jit(attention, varying={"q": 2, "k": 2, "v": 2})
     cache = random(2, 1, 8, 2048, 128)
     for length in range(1, 2049):
@@ -227,7 +216,6 @@ def test_attention_at_every_length(since, is_decode):
 @pytest.mark.gpu
 def test_jit_on_cupy_with_scalars_and_within_a_capture():
     import cupy
-    import torch
 
     function = fe.jit(lambda g, x, w, gain: (product := g.matmul(x, w), g.mul(product, gain)))
     x, w, graph = random(1, 16, 64), random(1, 64, 32), torch.cuda.CUDAGraph()

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import channels_last, profile, python, resident_bytes, row_major
+from support import channels_last, fetched, profile, python, resident_bytes, row_major
+from support.torch_arrays import assert_matches, poisoned, random
 
 import cudnn_fe as fe
 from cudnn_fe import compat
@@ -17,6 +18,7 @@ from cudnn_fe._compile import compiled
 
 pytestmark = pytest.mark.cudnn
 gpu = pytest.mark.gpu
+assert_near = functools.partial(assert_matches, tolerance=5e-3)
 
 
 class Native:
@@ -82,18 +84,6 @@ def like(g, **arrays):
     return [declare(g, x.shape, x.stride(), name=name) for name, x in arrays.items()]
 
 
-def random(*shape):
-    return torch.randn(shape, device="cuda", dtype=torch.half)
-
-
-def poisoned(*shape):
-    return random(*shape).fill_(torch.nan)
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual.float(), expected, rtol=0, atol=5e-3 * expected.abs().max().item())
-
-
 def attend(g, *qkv, **options):
     o = g.sdpa(*qkv, generate_stats=False, **options)[0]
     return o.set_dim(qkv[0].get_dim()).set_stride(list(row_major(tuple(qkv[0].get_dim()))))
@@ -108,7 +98,7 @@ def attention(api, q, k, v, bias=None, **options):
 def assert_attends(run, q, k, v, *bias, scale=1.0):
     run(q, k, v, *bias, o := poisoned(*q.shape))
     scores = q.float() @ k.float().mT * scale + sum(bias)
-    assert_close(o, scores.softmax(3).nan_to_num(0) @ v.float())
+    assert_near(o, scores.softmax(3).nan_to_num(0) @ v.float())
 
 
 @pytest.fixture
@@ -149,7 +139,7 @@ def test_a_strided_output(api, relu):
     tensors = like(g, a=a, b=b)
     c = g.relu(g.matmul(*tensors)) if relu else g.matmul(*tensors)
     api.build(g, *tensors, c.set_stride([1024, 64, 1]))(a, b, whole[..., :32])
-    assert_close(whole[..., :32], (a.float() @ b.float()).clamp(0 if relu else -torch.inf))
+    assert_near(whole[..., :32], (a.float() @ b.float()).clamp(0 if relu else -torch.inf))
     assert (whole[..., 32:] == 7).all()
 
 
@@ -250,7 +240,7 @@ def test_a_stall_for_each_new_length(since):
         arrays = random(1, m, 64), b, poisoned(1, m, 32)
         shapes = [1, 2, 3], [x.shape for x in arrays], [x.stride() for x in arrays]
         g.execute(dict(enumerate(arrays, 1)), None, None, *shapes)
-        assert_close(arrays[2], arrays[0].float() @ b.float())
+        assert_near(arrays[2], arrays[0].float() @ b.float())
     assert since()[2] <= 12
 
 
@@ -278,7 +268,7 @@ def test_eviction_under_a_captured_graph(api):
     run(*[random(*dim) for dim in dims])
     y.fill_(torch.nan)
     captured.replay()
-    assert_close(y, torch.conv2d(x.float(), w.float()))
+    assert_near(y, torch.conv2d(x.float(), w.float()))
 
 
 @gpu
@@ -288,7 +278,7 @@ def test_a_build_during_a_capture(api, qkv):
         attention(api, *qkv, attn_scale=0.1)(*qkv, o)
     assert o.isnan().all()
     captured.replay()
-    assert_close(o, torch.nn.functional.scaled_dot_product_attention(*[x.float() for x in qkv], scale=0.1))
+    assert_near(o, torch.nn.functional.scaled_dot_product_attention(*[x.float() for x in qkv], scale=0.1))
 
 
 def test_one_shape_on_two_gpus(api, since):
@@ -303,7 +293,7 @@ def test_two_lambdas_as_score_modifiers(api, qkv):
     flat = attention(api, *qkv, attn_scale=0.1, score_mod=lambda g, s: g.tanh(s))
     for run, function in ((sharp, torch.relu), (flat, torch.tanh)):
         run(*qkv, o := poisoned(*qkv[0].shape))
-        assert_close(o, function(qkv[0].float() @ qkv[1].float().mT * 0.1).softmax(3) @ qkv[2].float())
+        assert_near(o, function(qkv[0].float() @ qkv[1].float().mT * 0.1).softmax(3) @ qkv[2].float())
 
 
 def test_a_damaged_or_foreign_plan_file(api, folder, since):
@@ -324,11 +314,9 @@ def test_a_damaged_or_foreign_plan_file(api, folder, since):
 
 
 @pytest.mark.releases(before=92900)
-def test_mixed_libraries(tmp_path, unavailable):
+def test_mixed_libraries(tmp_path):
     """The wheel on the path is another release than the one that the process has loaded, which wrote no such plan."""
-    other = os.path.join(os.environ.get("CUDNN_FE_TEST_NEW_CUDNN", ""), "nvidia/cudnn/lib/libcudnn.so.9")
-    if not os.path.isfile(other):
-        unavailable("needs a second cuDNN; see make test")
+    other = os.path.join(fetched("CUDNN_FE_TEST_NEW_CUDNN", "nvidia/cudnn/lib"), "libcudnn.so.9")
     (tmp_path / "plan").write_bytes((api := Native()).save(convolution(api, profile())[0]))
     code = f"""
 import ctypes, json

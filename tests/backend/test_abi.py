@@ -6,8 +6,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from support import ROOT
 
-INCLUDE = Path(__file__).parents[2] / "include"
+INCLUDE = ROOT / "include"
 # Two types are passed alike if they have one size and are both integers or enums, or both pointers to such.
 PRELUDE = """
 #include <cstddef>

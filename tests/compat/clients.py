@@ -1,6 +1,7 @@
 """Calls the cuDNN paths of FlashInfer and Thunder, unmodified, beside what PyTorch computes for the same data.
 
 Usage: python clients.py SUITE ours|peer [RESULTS]. Without RESULTS it only imports the client.
+It needs tests/ on PYTHONPATH.
 """
 
 import functools
@@ -11,23 +12,18 @@ import traceback
 from unittest import mock
 
 import torch
+from support import torch_arrays
 
 HEADS, KV_HEADS, SIZE, PAGE = 8, 2, 128, 16
 QUERIES, KEYS = [24, 64, 7], [40, 64, 100]
 SCALE = 1 / math.sqrt(SIZE)
 DEVICE = "cuda"
-
-
-def random(*shape, dtype=torch.bfloat16):
-    return torch.randn(shape, device=DEVICE).to(dtype)
+random = functools.partial(torch_arrays.random, dtype=torch.bfloat16)
+poisoned = functools.partial(torch_arrays.poisoned, dtype=torch.bfloat16)
 
 
 def integers(values):
     return torch.tensor(values, dtype=torch.int32, device=DEVICE)
-
-
-def poisoned(*shape, dtype=torch.bfloat16):
-    return torch.full(shape, torch.nan, device=DEVICE).to(dtype)
 
 
 def workspace():

@@ -1,13 +1,10 @@
 """Lets one test body run against us and against the peer."""
 
 import functools
-import os
-import subprocess
-import sys
 
-import pytest
 import torch
 from support import profile
+from support.torch_arrays import assert_matches, poisoned, random
 
 import cudnn_fe.compat as ours
 
@@ -55,43 +52,13 @@ def product(cudnn, on_gpu=False, m=16, build=True, **options):
     return g, (a, b, bias, y)
 
 
-def random(*shape, dtype=torch.half):
-    return torch.randn(shape, device="cuda").to(dtype)
-
-
 def product_arrays(m=16):
-    return [random(1, m, 64), random(1, 32, 64).mT, random(1, 1, 32), random(1, m, 32).fill_(torch.nan)]
+    return [random(1, m, 64), random(1, 32, 64).mT, random(1, 1, 32), poisoned(1, m, 32)]
 
 
 def assert_product(a, b, bias, y):
-    assert_close(y, (a.float() @ b.float() + bias).relu())
-
-
-def assert_close(actual, expected, tolerance=4e-3):
-    actual, expected = actual.double(), expected.double()
-    torch.testing.assert_close(actual, expected, rtol=0, atol=tolerance * expected.abs().max().item())
+    assert_matches(y, (a.float() @ b.float() + bias).relu())
 
 
 def workspace_for(g):
     return torch.empty(max(g.get_workspace_size(), 1), dtype=torch.uint8, device="cuda")
-
-
-def fetched(variable, name=""):
-    """A folder that `make test` fills. A user's run skips without it, and CI has to have it."""
-    folder = os.path.join(os.environ.get(variable) or "/nonexistent", name)
-    if not os.path.isdir(folder):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{variable} has no {name or 'folder'}; see make test")
-    return folder
-
-
-def start_python(folder, *arguments, path=(), **environment):
-    """From another folder, since the sources would shadow the installed package."""
-    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [*path, os.environ.get("PYTHONPATH")]))
-    command, pipe = [sys.executable, *map(str, arguments)], subprocess.PIPE
-    return subprocess.Popen(command, cwd=folder, env=os.environ | environment, stdout=pipe, stderr=pipe, text=True)
-
-
-def output_of(process):
-    output, errors = process.communicate()
-    assert process.returncode == 0, errors[-4000:]
-    return output

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 from clients import SUITES
-from compat_support import LIBRARIES, assert_close, fetched, output_of, start_python
+from compat_support import LIBRARIES
+from support import TESTS, fetched, output_of, start_python
+from support.torch_arrays import assert_matches
 
 SCRIPT = Path(__file__).with_name("clients.py")
 PROOF = {"ours": ["cudnn_fe.compat", "False"], "peer": ["cudnn", "True"]}  # whether the peer's binary was loaded
@@ -15,7 +17,9 @@ UNSUPPORTED = {"FP8 causal prefill", "decode with sinks"}
 
 def start(suite, library, folder, *results):
     client = fetched("CUDNN_FE_TEST_CLIENTS", SUITES[suite][0])
-    return start_python(folder, SCRIPT, suite, library, *results, path=[client], FLASHINFER_WORKSPACE_BASE=str(folder))
+    return start_python(
+        folder, SCRIPT, suite, library, *results, path=[client, TESTS], FLASHINFER_WORKSPACE_BASE=str(folder)
+    )
 
 
 @pytest.mark.cudnn
@@ -47,6 +51,6 @@ def compare(name, ours, peer):
     assert not messages, "\n".join(messages)
     assert ours[1] > 0 and ours[0]
     for (actual, expected), (theirs, _) in zip(ours[0], peer[0], strict=True):
-        assert_close(actual, theirs, 8e-3)  # backward sums in any order, and a tuner may choose another engine
+        assert_matches(actual, theirs, 8e-3)  # backward sums in any order, and a tuner may choose another engine
         if expected is not None:
-            assert_close(actual, expected, 0.12 if "FP8" in name else 0.016)
+            assert_matches(actual, expected, 0.12 if "FP8" in name else 0.016)

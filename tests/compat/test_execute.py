@@ -8,7 +8,6 @@ import pytest
 import torch
 from compat_support import (
     LIBRARIES,
-    assert_close,
     assert_product,
     handle_of,
     library,
@@ -17,9 +16,9 @@ from compat_support import (
     ours,
     product,
     product_arrays,
-    random,
     workspace_for,
 )
+from support.torch_arrays import assert_matches, random
 
 import cudnn_fe as fe
 
@@ -147,7 +146,7 @@ def test_overriding_shapes(name, relu, m):
     shapes = {"override_shapes": [[1, m, 64], [1, 64, 32], [1, m, 32]], "override_uids": [1, 2, 3]}
     shapes["override_strides"] = [[m * 64, 64, 1], [2048, 1, 64], [m * 32, 32, 1]]
     g.execute_plan_at_index({1: a[:, :m], 2: b, 3: y[:, :m]}, workspace_for(g), 0, handle_of(cudnn), **shapes)
-    assert_close(y[:, :m], (a[:, :m].float() @ b.float()).clamp(0 if relu else -torch.inf))
+    assert_matches(y[:, :m], (a[:, :m].float() @ b.float()).clamp(0 if relu else -torch.inf))
     assert y[:, m:].isnan().all()
 
 
@@ -169,12 +168,12 @@ def test_scalars_and_arrays_as_operands(cudnn):
     result = g.mul(g.matmul(a, b), factor).set_output(True)
     g.build(modes(cudnn))
     g.execute({result: y}, workspace_for(g), handle=handle_of(cudnn))
-    assert_close(y, a.float() @ b.float() * 0.5)
+    assert_matches(y, a.float() @ b.float() * 0.5)
     if cudnn is ours:
         three = np.array([3], np.float32)
         for value in (3.0, three, three.ctypes.data, torch.tensor([3.0])):
             g.execute({result: y.zero_(), factor: value}, None)
-            assert_close(y, a.float() @ b.float() * 3)
+            assert_matches(y, a.float() @ b.float() * 3)
 
 
 @gpu
@@ -224,7 +223,7 @@ def test_loose_bindings_of_attention(cudnn):
     buffers |= {s_q: numbers[9:10], s_kv: numbers[10:]} | ({v: pages.view(torch.uint8)} if cudnn is ours else {})
     g.execute(buffers, workspace_for(g), handle=handle_of(cudnn))
     keys = torch.cat([pages[1], pages[0]] * 4, 1).float()
-    assert_close(out, (queries[0].float() @ keys.mT).softmax(-1) @ keys)
+    assert_matches(out, (queries[0].float() @ keys.mT).softmax(-1) @ keys)
 
 
 def with_workspace():

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compat_support import fetched, ours, output_of, start_python
+from compat_support import ours
 from newer_cudnn import CASES, attention
-from support import random_inputs
+from support import fetched, output_of, random_inputs, start_python
 
 import cudnn_fe as fe
 from cudnn_fe._backend.library import cudnn_cuda_major, locate
@@ -23,7 +23,7 @@ def test_lowering_with_the_newest_wheel(tmp_path):
     search = os.pathsep.join([folder, *helpers, os.environ.get("LD_LIBRARY_PATH", "")])  # for the peer
     environment = {"CUDNN_FE_LIBRARY": f"{folder}/libcudnn.so.9", "LD_LIBRARY_PATH": search, "CUDNN_FE_CACHE": "0"}
     code = "import cudnn_fe.compat as x; x.backend_version(); import newer_cudnn; newer_cudnn.main()"
-    found = json.loads(output_of(start_python(tmp_path, "-c", code, path=[str(HERE), str(HERE.parent)], **environment)))
+    found = json.loads(output_of(start_python(tmp_path, "-c", code, path=[HERE, HERE.parent], **environment)))
     assert found["version"] >= 92900 and found["overridden"] == [1, 4, 48, 128]
     for name in CASES:
         mine, theirs = found["results"][name]

@@ -7,7 +7,8 @@ import weakref
 from pathlib import Path
 
 import pytest
-from compat_support import fetched, ours, output_of, start_python
+from compat_support import ours
+from support import fetched, output_of, start_python
 from surface import surface
 
 HERE = Path(__file__).parent

@@ -1,12 +1,11 @@
 """The example, on its real weights. CUDNN_FE_TEST_RESNET may name a folder to use in place of Hugging Face."""
 
 import os
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 import resnet18
+from support import output_of, python, start_python
 
 FOLDER = os.environ.get("CUDNN_FE_TEST_RESNET")
 CATS = range(281, 286)
@@ -24,17 +23,14 @@ def weights(unavailable):
 @pytest.mark.usefixtures("weights")
 def test_the_command_finds_the_cat(tmp_path):
     options = ["--model", FOLDER, "--labels", FOLDER] if FOLDER else []
-    command = [sys.executable, resnet18.__file__, *options]
-    lines = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout.splitlines()
+    lines = output_of(start_python(tmp_path, resnet18.__file__, *options)).splitlines()
     print(*lines, sep="\n")
     assert "launched by replay;" in lines[0] or (lines[0].startswith("No GPU") and "23 parts" in lines[1])
     assert lines[-5].endswith(("cat", "tabby"))
 
 
 def test_a_missing_photo_is_reported(tmp_path):
-    result = subprocess.run(
-        [sys.executable, resnet18.__file__, "gone.png"], cwd=tmp_path, capture_output=True, text=True
-    )
+    result = python(tmp_path, resnet18.__file__, "gone.png")
     assert result.returncode == 1 and result.stderr.startswith("error:") and "gone.png" in result.stderr
 
 

@@ -1,11 +1,7 @@
 """The names of the C++ API are kept, and each operation states the first cuDNN that has it."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
-from support import HALF
+from support import HALF, ROOT, python
 
 import cudnn_fe as fe
 from cudnn_fe._graph.expansion import Target, primitives
@@ -106,7 +102,6 @@ def test_version_gates(define, first, message):
         primitives(g, Target(90, first - 100))
 
 
-def test_the_manual_is_current():
-    script = Path(__file__).parents[2] / "tools" / "operations.py"
-    result = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
+def test_the_manual_is_current(tmp_path):
+    result = python(tmp_path, ROOT / "tools" / "operations.py", "--check")
     assert result.returncode == 0, result.stderr

@@ -1,17 +1,20 @@
 """Every Python sample of the manual is run, on the names that its text leaves to the reader."""
 
+import functools
 import re
 
 import pytest
 import torch
 import torch.nn.functional as F
 from support import HALF, ROOT, nhwc, profile, samples, verify
+from support.torch_arrays import assert_matches, random
 
 import cudnn_fe as fe
 from cudnn_fe import compat
 
 PAGES = ["README.md", *(f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md"))]
 COVERED = set()
+assert_near = functools.partial(assert_matches, tolerance=0.01)
 
 
 def sample(page, index=0):
@@ -23,14 +26,6 @@ def sample(page, index=0):
 
     COVERED.add((page, index))
     return pytest.mark.parametrize("run", [run], ids=[page])
-
-
-def random(*shape, dtype=torch.half):
-    return torch.randn(shape, device="cuda", dtype=dtype)
-
-
-def assert_close(actual, expected):
-    torch.testing.assert_close(actual.float(), expected, rtol=0, atol=0.01 * expected.abs().max().item())
 
 
 def causal_attention(arrays, scale):
@@ -60,7 +55,7 @@ def test_a_page_is_listed_and_its_links_lead_somewhere(page):
 @sample("README.md")
 def test_the_first_example(run):
     x, w, b, y = map(run().get, "xwby")
-    assert_close(y, F.gelu(x.float() @ w.float() + b.float()))
+    assert_near(y, F.gelu(x.float() @ w.float() + b.float()))
 
 
 @pytest.mark.cudnn
@@ -83,7 +78,7 @@ def test_both_spellings_of_options(run):
 @sample("docs/attention.md")
 def test_attention(run):
     q, k, v = (random(2, 4, 64, 128, dtype=torch.bfloat16) for _ in "qkv")
-    assert_close(run(q_array=q, k_array=k, v_array=v)["o_array"], causal_attention((q, k, v), 128**-0.5))
+    assert_near(run(q_array=q, k_array=k, v_array=v)["o_array"], causal_attention((q, k, v), 128**-0.5))
 
 
 @pytest.mark.cudnn
@@ -99,14 +94,14 @@ def test_score_modifiers(run):
 @sample("docs/builds.md")
 def test_the_decorator(run):
     q, k, v = (random(1, 4, 50, 64) for _ in "qkv")
-    assert_close(run(q=q, k=k, v=v)["o"], causal_attention((q, k, v), 0.125))
+    assert_near(run(q=q, k=k, v=v)["o"], causal_attention((q, k, v), 0.125))
 
 
 @pytest.mark.gpu
 @sample("docs/graph-json.md")
 def test_json(run):
     x, w = random(1, 16, 32), random(1, 32, 8)
-    assert_close(run(g=product(), w_array=w)["plan"](x), x.float() @ w.float())
+    assert_near(run(g=product(), w_array=w)["plan"](x), x.float() @ w.float())
 
 
 @pytest.mark.gpu
@@ -116,14 +111,14 @@ def test_compiling_a_pygraph(run):
     x, w = random(1, 16, 32), random(1, 32, 8)
     a, b = graph.tensor_like(x), graph.tensor_like(w)
     names = run(graph=graph, a=a, b=b, c=graph.matmul(a, b), a_array=x, b_array=w)
-    assert_close(names["c_array"], x.float() @ w.float())
+    assert_near(names["c_array"], x.float() @ w.float())
 
 
 @pytest.mark.gpu
 @sample("docs/models.md")
 def test_two_layers(run):
     x, w1, w2 = random(32, 64), random(64, 64), random(64, 16)
-    assert_close(run(w1=w1, w2=w2)["plan"](x), F.relu(x.float() @ w1.float()) @ w2.float())
+    assert_near(run(w1=w1, w2=w2)["plan"](x), F.relu(x.float() @ w1.float()) @ w2.float())
 
 
 @sample("docs/serving.md")

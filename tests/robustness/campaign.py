@@ -6,13 +6,14 @@ import os
 import random
 import resource
 import signal
-import subprocess
 import sys
 import tempfile
 import traceback
 from collections import Counter
 from multiprocessing import get_context
 from pathlib import Path
+
+from support import TESTS, python
 
 import cudnn_fe as fe
 
@@ -86,10 +87,7 @@ def run(script, *arguments):
 
     It sees no GPU, since a launch on a random integer address is misuse that nothing can catch.
     """
-    here = Path(__file__).parent
-    paths = [here.parent, here.parent / "ops" / "attention", *filter(None, [os.environ.get("PYTHONPATH")])]
-    settings = {"CUDA_VISIBLE_DEVICES": "", "CUDNN_FE_CACHE": "0", "PYTHONPATH": os.pathsep.join(map(str, paths))}
-    command = [sys.executable, here / script, *map(str, arguments)]
-    result = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True, cwd=here)
+    here, path = Path(__file__).parent, [TESTS, TESTS / "ops" / "attention"]
+    result = python(here, script, *arguments, path=path, CUDA_VISIBLE_DEVICES="", CUDNN_FE_CACHE="0")
     assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-3000:]
     return {name: int(count) for name, count in (entry.split("=") for entry in result.stdout.split())}

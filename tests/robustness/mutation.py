@@ -19,7 +19,7 @@ import campaign
 import numpy as np
 from attention_cases import define, random_case
 from campaign import accepts, counts, note
-from support import FLOAT, HALF, INT32, nhwc, profile, random_inputs
+from support import FLOAT, HALF, INT32, SAMPLES, nhwc, profile, random_inputs
 
 import cudnn_fe as fe
 from cudnn_fe.__main__ import inspect
@@ -28,7 +28,6 @@ from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import order_of, span
 from cudnn_fe._graph.registry import OPERATIONS
 
-SAMPLES = Path(__file__).parent.parent / "samples"
 NUMBERS = [
     0,
     1,

@@ -3,18 +3,16 @@
 import copy
 import json
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from support import FLOAT, HALF, nhwc, profile
+from support import FLOAT, HALF, SAMPLES, nhwc, profile
 
 import cudnn_fe as fe
 import cudnn_fe.compat as cudnn
 from cudnn_fe._compile import container
 
-SAMPLES = Path(__file__).parent.parent / "samples"
 X = np.ones((1, 8, 8, 16), np.float16).transpose(0, 3, 1, 2)
 W = np.ones((16, 3, 3, 16), np.float16).transpose(0, 3, 1, 2)
 

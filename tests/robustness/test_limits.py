@@ -6,17 +6,16 @@ import resource
 import struct
 import sys
 import time
-from pathlib import Path
 
 import pytest
 from campaign import cap_memory
-from support import HALF, INT32, profile, python
+from support import HALF, INT32, SAMPLES, profile, python
 
 import cudnn_fe as fe
 from cudnn_fe._backend import limits
 from cudnn_fe._compile import container
 
-SAMPLE = (Path(__file__).parent.parent / "samples" / "graph-v1.json").read_text()
+SAMPLE = (SAMPLES / "graph-v1.json").read_text()
 
 
 def assert_refused_cheaply(error, message, function, *arguments):

@@ -3,33 +3,11 @@
 import functools
 
 import pytest
+import torch
+import torch.nn.functional as F
+from support.torch_arrays import image, random
 
 import cudnn_fe as fe
-
-torch = pytest.importorskip("torch")
-F = torch.nn.functional
-
-
-def random(*shape, dtype=torch.float16):
-    return torch.randn(shape, device="cuda", dtype=dtype)
-
-
-def image(*shape):
-    return random(*shape).contiguous(memory_format=torch.channels_last)
-
-
-def poisoned_like(array):
-    return torch.full_like(array, float("nan"))
-
-
-def assert_matches(actual, expected):
-    expected = expected.float()
-    torch.testing.assert_close(actual.float(), expected, rtol=0, atol=4e-3 * expected.abs().max().item())
-
-
-def keep_busy(milliseconds=30):
-    """Occupy the current stream, so that what follows is still pending while the host goes on."""
-    torch.cuda._sleep(int(milliseconds * 1.5e6))
 
 
 class Case:

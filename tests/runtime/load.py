@@ -2,6 +2,7 @@
 
 Usage: python load.py own|shared CALLS, for 8 threads with their own streams or one between them; or
 python load.py replay, for one pass over every way to launch. It prints what it counted, as JSON.
+It needs tests/ on PYTHONPATH.
 """
 
 import gc
@@ -15,7 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 import cupy
 import psutil
 import pynvml
-from graphs import CASES, assert_matches, torch
+import torch
+from graphs import CASES
+from support.torch_arrays import assert_matches
 
 import cudnn_fe as fe
 from cudnn_fe._backend.device import bytes_allocated

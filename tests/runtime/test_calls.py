@@ -6,7 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from graphs import CASES, assert_matches, every_path, keep_busy, random, torch
+import torch
+from graphs import CASES, every_path
+from support.torch_arrays import assert_matches, keep_busy, random
 
 import cudnn_fe as fe
 

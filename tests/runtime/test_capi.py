@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from graphs import CASES, assert_matches, torch
+import torch
+from graphs import CASES
 from support import samples
+from support.torch_arrays import assert_matches
 
 import cudnn_fe as fe
 

@@ -4,7 +4,9 @@ import gc
 import weakref
 
 import pytest
-from graphs import CASES, assert_matches, every_case, torch
+import torch
+from graphs import CASES, every_case
+from support.torch_arrays import assert_matches
 
 pytestmark = pytest.mark.gpu
 

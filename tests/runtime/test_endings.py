@@ -5,8 +5,9 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from graphs import CASES, assert_matches, random
-from support import HALF, python
+from graphs import CASES
+from support import HALF, TESTS, python
+from support.torch_arrays import assert_matches, random
 
 import cudnn_fe as fe
 
@@ -28,7 +29,9 @@ graph().build_operation_graph()
 SERVING = """
 import gc, os, threading
 import cudnn_fe as fe
-from graphs import CASES, assert_matches, keep_busy, torch
+import torch
+from graphs import CASES
+from support.torch_arrays import assert_matches, keep_busy
 
 case = CASES["workspace"]
 plan, (arrays, expected) = case.compile(), case.call()
@@ -38,7 +41,7 @@ call.launch()
 
 
 def run(start, code):
-    return python(Path(__file__).parent, "-c", start + textwrap.dedent(code), CUDA_CACHE_DISABLE="1")
+    return python(Path(__file__).parent, "-c", start + textwrap.dedent(code), path=[TESTS], CUDA_CACHE_DISABLE="1")
 
 
 def assert_clean(result, output=""):

@@ -1,7 +1,6 @@
 """Many threads at once, with builds, evictions and captures going on."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -10,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from graphs import CASES, assert_matches, keep_busy, torch
-from support import python
+import torch
+from graphs import CASES
+from support import TESTS, environment_with, python
+from support.torch_arrays import assert_matches, keep_busy
 
 pytestmark = pytest.mark.gpu
 LOAD = Path(__file__).with_name("load.py")
@@ -20,7 +21,7 @@ LOAD = Path(__file__).with_name("load.py")
 @pytest.mark.usefixtures("folder")
 @pytest.mark.parametrize(("streams", "calls"), [("own", 1_000_000), ("shared", 100_000)])
 def test_eight_threads_share_plans(tmp_path, streams, calls):
-    result = python(tmp_path, LOAD, streams, calls)
+    result = python(tmp_path, LOAD, streams, calls, path=[TESTS])
     assert result.returncode == 0, result.stderr
     print(result.stdout)
     counts = json.loads(result.stdout)
@@ -33,7 +34,7 @@ def test_the_sanitizer_finds_nothing(tmp_path, unavailable):
     """API errors are left out, since a kernel's parameters are counted by asking for one too many."""
     sanitizer = shutil.which("compute-sanitizer") or unavailable("needs compute-sanitizer")
     command = [sanitizer, "--report-api-errors", "no", sys.executable, LOAD, "replay"]
-    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}  # each array gets bounds of its own
+    environment = environment_with([TESTS], PYTORCH_NO_CUDA_MEMORY_CACHING="1")  # each array gets bounds of its own
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode == 0 and "ERROR SUMMARY: 0 errors" in result.stdout, result.stdout + result.stderr
     assert '"gelu": "replay"' in result.stdout

@@ -4,8 +4,10 @@ import gc
 
 import numpy as np
 import pytest
-from graphs import CASES, assert_matches, every_case, every_path, image, keep_busy, poisoned_like, random, torch
+import torch
+from graphs import CASES, every_case, every_path
 from support import resident_bytes
+from support.torch_arrays import assert_matches, image, keep_busy, poisoned_like, random
 
 import cudnn_fe as fe
 

@@ -56,10 +56,39 @@ def profile(sm=90):
     return fe.DeviceProfile.from_json(json.dumps(properties | changes.get(sm, {}) | {"deviceVer": sm * 10}))
 
 
-def python(folder, *arguments, **environment):
+def fetched(variable, name=""):
+    """A folder that `make test` fills."""
+    folder = os.path.join(os.environ.get(variable) or "/nonexistent", name)
+    if not os.path.isdir(folder):
+        unavailable(f"{variable} has no {name or 'folder'}; see make test")
+    return folder
+
+
+def environment_with(path=(), **settings):
+    """Ours, with more folders to import from. A child that uses these helpers needs TESTS."""
+    folders = filter(None, [*map(str, path), os.environ.get("PYTHONPATH")])
+    return os.environ | {"PYTHONPATH": os.pathsep.join(folders)} | settings
+
+
+def start_python(folder, *arguments, **settings):
     """From another folder, since the sources would shadow the installed package."""
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
+    command, pipe = [sys.executable, *map(str, arguments)], subprocess.PIPE
+    return subprocess.Popen(command, cwd=folder, env=environment_with(**settings), stdout=pipe, stderr=pipe, text=True)
+
+
+def python(folder, *arguments, **settings):
+    with start_python(folder, *arguments, **settings) as process:
+        try:
+            output, errors = process.communicate()
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, output, errors)
+
+
+def output_of(process):
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors[-4000:]
+    return output
 
 
 def samples(page, language="python"):

@@ -5,13 +5,12 @@ import json
 import math
 import operator
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from attention_cases import MODIFIERS, Case, define, random_case
-from support import BFLOAT16, FLOAT, HALF, INT32, random_inputs
+from support import BFLOAT16, FLOAT, HALF, INT32, ROOT, random_inputs
 
 import cudnn_fe as fe
 from cudnn_fe._graph.builder import definition_of
@@ -247,7 +246,7 @@ def test_a_modifier_is_called_once_and_its_captures_are_arguments():
 
 
 def test_the_modifiers_of_the_manual_give_the_gradient():
-    manual = (Path(__file__).parents[3] / "docs" / "attention.md").read_text()
+    manual = (ROOT / "docs" / "attention.md").read_text()
     g, q, k, v = operands(FLOAT)
     o, do, stats = g.tensor([2, 4, 8, 24]), g.tensor([2, 4, 8, 24]), g.tensor([2, 4, 8, 1])
     names = {"g": g, "q": q, "k": k, "v": v, "o": o, "do": do, "stats": stats}
