@@ -5,9 +5,13 @@ PIP := $(BIN)/pip install --quiet
 # The CUDA version of the GPU's driver. A machine without a GPU gets 12, to match the user-mode driver fetched for it.
 GPU := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: \([0-9]*\).*/\1/p')
 CUDA ?= $(if $(filter-out 12,$(GPU)),13,12)
-CUDNN := nvidia-cudnn-cu$(CUDA)==9.19.0.56
+# The version of cuDNN's wheel. Another takes its place in .venv, where PyTorch finds it too.
+CUDNN_RELEASE ?= 9.19.0.56
+CUDNN := nvidia-cudnn-cu$(CUDA)==$(CUDNN_RELEASE)
 COMPILED := $(subst /,.,$(basename $(shell find cudnn_fe -name '*.pyx')))
 WORKERS ?= auto
+# Not `python -m pytest`, which would import the unbuilt sources in place of the installed package.
+PYTEST := pytest -n $(WORKERS) --maxprocesses 16 --cudnn-release $(CUDNN_RELEASE)
 
 export PATH := $(BIN):$(PATH)
 export LD_LIBRARY_PATH := $(if $(LD_LIBRARY_PATH),$(LD_LIBRARY_PATH):)$(CURDIR)/.driver
@@ -15,14 +19,16 @@ export CUDNN_FE_TEST_OLD_PEER := $(CURDIR)/.venv/old-peer
 export CUDNN_FE_TEST_CLIENTS := $(CURDIR)/.venv/clients
 export CUDNN_FE_TEST_NEW_CUDNN := $(CURDIR)/.venv/new-cudnn
 
-.PHONY: demo test lint bench generate install clean
+.PHONY: demo test test-quick lint bench generate install clean
 
 demo: install
 	python examples/resnet18.py $(PHOTO)
 
-# Not `python -m pytest`, which would import the unbuilt sources in place of the installed package.
 test: .venv/test install
-	pytest -n $(WORKERS) --maxprocesses 16 $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: .venv/test install
+	$(PYTEST) --quick $(ARGS)
 
 lint: .venv/test install
 	ruff check
@@ -42,6 +48,7 @@ generate: .venv/test install
 
 install: .venv/base
 	python tools/fetch_driver.py .driver
+	$(PIP) --no-deps $(CUDNN)
 	$(PIP) --no-build-isolation --no-deps --force-reinstall --config-settings=build-dir=build/wheel .
 
 .venv/base: requirements/base.txt pyproject.toml

@@ -4,13 +4,14 @@ import functools
 import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from support import TESTS, has_gpu, profile, unavailable
 
 import cudnn_fe as fe
-from cudnn_fe._backend.library import cudnn_version, driver_version
+from cudnn_fe._backend.library import cudnn_version, driver_version, locate, version_text
 
 # `support` is loaded by now. Left on the path, folders such as tests/cudnn would pass for packages of those names.
 sys.path[:] = [folder for folder in sys.path if Path(folder).resolve() != TESTS]
@@ -27,6 +28,34 @@ def missing_library():
         return str(error)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="the first case of each test on the GPU that is not slow")
+    parser.addoption("--cudnn-release", metavar="9.x", help="fail every test that needs cuDNN if another is loaded")
+
+
+def quick_tier(items):
+    taken = Counter()
+    for item in items:
+        test, mark = (item.path, item.originalname), item.get_closest_marker("quick")
+        has_room = taken[test] < (mark.args[0] if mark else 1)
+        if has_room and item.get_closest_marker("gpu") and not item.get_closest_marker("slow"):
+            taken[test] += 1
+            yield item
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        chosen = list(quick_tier(items))
+        config.hook.pytest_deselected(items=list(set(items) - set(chosen)))
+        items[:] = chosen
+
+
+def require_release(wanted):
+    """PyTorch loads a cuDNN of its own if it finds one first, and cudnn_fe then uses that."""
+    loaded, parts = version_text(cudnn_version()), wanted.split(".")[:3]  # a wheel's version has a fourth part
+    assert loaded.split(".")[: len(parts)] == parts, f"cuDNN {wanted} is wanted, but {locate('cuDNN')[0]} is {loaded}"
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("needs a GPU")
@@ -34,6 +63,9 @@ def pytest_runtest_setup(item):
         unavailable(missing_library())
     if item.get_closest_marker("cudnn") and cudnn_version() < 91200:
         unavailable("building for a device profile is tested from cuDNN 9.12")
+    wanted = item.config.getoption("cudnn_release")
+    if wanted and (item.get_closest_marker("gpu") or item.get_closest_marker("cudnn")):
+        require_release(wanted)
     for mark in item.iter_markers("releases"):
         releases = range(mark.kwargs.get("since", 0), mark.kwargs.get("before", 1 << 30))
         assert USUAL_CUDNN in releases

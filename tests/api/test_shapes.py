@@ -139,6 +139,7 @@ def test_a_varying_axis_takes_few_builds(since):
     assert since()[2] == 4  # 1, 16, 32 and 64
 
 
+@pytest.mark.slow
 def test_buckets_on_disk_serve_every_length(device, folder, since):
     def lengths(*sizes):
         function = fe.jit(attention, varying={"q": 2, "k": 2, "v": 2}, device=device)
@@ -183,6 +184,7 @@ def test_a_kernel_cache_never_gives_attention_the_shapes_of_another(device):
     assert files[0] != files[1]
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_fused", [False, True])
 def test_matmul_at_every_number_of_rows(since, is_fused):
@@ -198,6 +200,7 @@ def test_matmul_at_every_number_of_rows(since, is_fused):
     assert since()[2] == 7
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("is_decode", [False, True])
 def test_attention_at_every_length(since, is_decode):

@@ -229,6 +229,7 @@ def test_a_first_engine_that_fails_to_build(api, monkeypatch):
     assert not failures and api.plan.name != first
 
 
+@pytest.mark.slow
 @gpu
 def test_a_stall_for_each_new_length(since):
     """tests/api/test_shapes.py has the native API at every length. The compatible one has shape overrides."""
@@ -244,6 +245,7 @@ def test_a_stall_for_each_new_length(since):
     assert since()[2] <= 12
 
 
+@pytest.mark.slow
 def test_growth(api, device):
     fe.cache.configure(max_plans=32)
     levels = []

@@ -28,6 +28,7 @@ def test_a_client_takes_us_for_cudnn(suite, tmp_path):
     assert output_of(start(suite, "ours", tmp_path)).split()[-2:] == PROOF["ours"]
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 @pytest.mark.parametrize("suite", SUITES)
 def test_results(suite, tmp_path):

@@ -62,6 +62,7 @@ def test_padded_batches_give_what_pytorch_gives_for_each_text(embedder):
     assert vectors[1] @ vectors[2] > 0.3 > vectors[0] @ vectors[2]
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_the_vectors_are_those_of_sentence_transformers(embedder):
     from sentence_transformers import SentenceTransformer

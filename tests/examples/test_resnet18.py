@@ -34,6 +34,7 @@ def test_a_missing_photo_is_reported(tmp_path):
     assert result.returncode == 1 and result.stderr.startswith("error:") and "gone.png" in result.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.gpu
 def test_the_logits_are_timms(weights):
     import timm

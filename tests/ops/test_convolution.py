@@ -32,6 +32,7 @@ def convolution(g, kind, x, w, options):
     return g.conv_wgrad(dy, nhwc(g, x), **options).set_dim(w)
 
 
+@pytest.mark.quick(3)
 @pytest.mark.parametrize("kind", ["fprop", "dgrad", "wgrad"])
 @pytest.mark.parametrize("geometry", GEOMETRIES)
 def test_geometries(device, kind, geometry):

@@ -54,6 +54,7 @@ def backward(g, kind, **options):
     return present(getattr(g, f"{kind}_backward")(*inputs, **options))
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("phase", [fe.NormFwdPhase.INFERENCE, TRAINING])
 @pytest.mark.parametrize("name", ["layernorm", "rmsnorm"])
 @pytest.mark.parametrize(
@@ -103,6 +104,7 @@ def test_rules(define, message):
         g.validate()
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("training", [False, True])
 @pytest.mark.parametrize("kind", ["adalayernorm", "instancenorm"])
 def test_other_forward_norms(device, kind, training):
@@ -122,6 +124,7 @@ def test_instancenorm_backward_of_a_batch_is_refused_where_it_faults():
         primitives(g, Target(90, 91900))
 
 
+@pytest.mark.quick(4)
 @pytest.mark.parametrize("kind", ["layernorm", "rmsnorm", "adalayernorm", "batchnorm"])
 def test_backward(device, kind):
     g = fe.Graph(io_data_type=HALF, device=device)

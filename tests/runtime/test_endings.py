@@ -48,6 +48,7 @@ def assert_clean(result, output=""):
     assert (result.returncode, result.stdout, result.stderr) == (0, output, "")
 
 
+@pytest.mark.slow
 def test_out_of_memory(device):
     g, long = fe.Graph(io_data_type=HALF, device=device), 1 << 15
     x, up, down = g.tensor([128, long, 8]), g.tensor([128, 8, long]), g.tensor([128, long, 8])

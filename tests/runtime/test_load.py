@@ -18,6 +18,7 @@ pytestmark = pytest.mark.gpu
 LOAD = Path(__file__).with_name("load.py")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("folder")
 @pytest.mark.parametrize(("streams", "calls"), [("own", 1_000_000), ("shared", 100_000)])
 def test_eight_threads_share_plans(tmp_path, streams, calls):
@@ -30,6 +31,7 @@ def test_eight_threads_share_plans(tmp_path, streams, calls):
     assert counts["workspaces"] < 12 * (48 << 20)  # for 9 streams and the last captures; the matmul takes 32 MiB
 
 
+@pytest.mark.slow
 def test_the_sanitizer_finds_nothing(tmp_path, unavailable):
     """API errors are left out, since a kernel's parameters are counted by asking for one too many."""
     sanitizer = shutil.which("compute-sanitizer") or unavailable("needs compute-sanitizer")

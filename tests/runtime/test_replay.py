@@ -140,6 +140,7 @@ def test_the_switch(monkeypatch):
     assert CASES["add"].graph().compile(replay=True).path == "replay"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float32])
 def test_every_engine_is_right_on_the_path_that_it_earns(dtype):
     """Among them are FFT, Winograd and im2col engines, whose launches are the least regular."""
@@ -172,6 +173,7 @@ def test_a_plan_may_be_dropped_while_its_work_is_pending(case):
     assert_matches(arrays[-1], expected)
 
 
+@pytest.mark.slow
 def test_memory_is_flat_over_a_million_calls():
     case = CASES["add"]
     calls = [case.call() for _ in range(20)]

@@ -121,6 +121,7 @@ def test_one_tensor_as_query_key_and_value():
     torch.testing.assert_close(o.float(), (x.float() @ x.float().mT * 0.02).softmax(3) @ x.float(), rtol=0, atol=1e-2)
 
 
+@pytest.mark.quick(16)
 @pytest.mark.parametrize("seed", range(320))
 def test_sweep(seed):
     check(random_case(seed, fe.DeviceProfile.from_device(0).sm))
