@@ -39,13 +39,13 @@ def tensor_like(graph: Builder, array: Any, name: str, overrides: dict[str, Any]
     return graph.tensor(name=name, **(described | overrides))
 
 
-def constant(graph: Builder, value: Any, name: str, overrides: dict[str, Any]) -> Tensor_attributes:
+def constant(graph: Builder, value: Any, name: str, frozen: bool, overrides: dict[str, Any]) -> Tensor_attributes:
     if _is_number(value):
         return graph.tensor(Tensor_attributes(value), name=name, **overrides)
     if isinstance(value, Tensor_attributes):
         raise ArgumentTypeError("a constant is made from a number or an array, not from a tensor")
     tensor = tensor_like(graph, value, name, {"is_pass_by_value": False, **overrides})
-    Storage(tensor).array = value
+    Storage(tensor).array, Storage(tensor).is_frozen = value, bool(frozen)
     return tensor
 
 

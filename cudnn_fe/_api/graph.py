@@ -17,7 +17,7 @@ from cudnn_fe._backend.log import debug
 from cudnn_fe._backend.profile import DeviceProfile
 from cudnn_fe._backend.text import parse_json
 from cudnn_fe._compile import container
-from cudnn_fe._compile.arguments import call_order, own_tensors, slots_of
+from cudnn_fe._compile.arguments import call_order, folded_slot, own_tensors, slots_of
 from cudnn_fe._compile.compiled import PlanContents
 from cudnn_fe._compile.explain import explanation, explanation_as_dot
 from cudnn_fe._compile.options import checked_options
@@ -117,12 +117,13 @@ class Graph(StagedMethods, Subgraph):
         """
         return tensor_like(self, array, name, overrides)
 
-    def constant(self, value: Any, name: str = "", **overrides: Any) -> Tensor_attributes:
+    def constant(self, value: Any, name: str = "", *, frozen: bool = False, **overrides: Any) -> Tensor_attributes:
         """Declare a tensor that keeps one value or array, such as a weight, so that calls need not pass it.
 
         The plan keeps a GPU array alive and reads it in place. It copies a host array when it is built.
+        Work on such copies alone is done once, as is work on GPU arrays that are `frozen`: a promise not to change them.
         """
-        return constant(self, value, name, overrides)
+        return constant(self, value, name, frozen, overrides)
 
     def validate(self) -> None:
         """Check the graph and infer the dims, strides and types that are unset. This needs no cuDNN."""
@@ -147,7 +148,7 @@ class Graph(StagedMethods, Subgraph):
         - `engine` and `knobs`: a configuration to use in place of the heuristics'.
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
-        - `single_fusion`: raise NotSupportedError for a graph that cuDNN does not take whole, rather than split it.
+        - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
         checked, outputs = checked_options(**options), own_tensors(definition_of(self), outputs, "outputs")
         with UndoOnFailure(self, outputs):
@@ -284,16 +285,19 @@ class Plan(Launcher):
 
     @property
     def name(self) -> str:
-        """The engine and its knobs as cuDNN numbers them, such as "eng7_k24=4"; for each fusion, if there are more."""
+        """The engine and its knobs as cuDNN numbers them, such as "eng7_k24=4", or "kernel"; for each part."""
         return "+".join(choice.name for choice in self._contents.compiled.choices)
 
     @property
-    def engine(self) -> int:
-        return self._only_choice().engine
+    def engine(self) -> int | None:
+        """The index of the only engine. None if the plan has kernels of ours, since no engine alone would repeat it."""
+        choice = self._only_choice()
+        return choice.engine if choice else None
 
     @property
     def knobs(self) -> dict[KnobType | int, int]:
-        return dict(self._only_choice().knobs)
+        choice = self._only_choice()
+        return dict(choice.knobs) if choice else {}
 
     @property
     def notes(self) -> frozenset[Note]:
@@ -323,9 +327,12 @@ class Plan(Launcher):
         placed = self._contents.placed
         return Plan(with_shapes(self._contents, shapes, Graph(device=placed.placement)))
 
-    def explain(self) -> str:
-        """Each part's engine and operations, the parts that it waits for, and what it keeps in the workspace."""
-        return explanation(self._contents)
+    def explain(self, *, source: bool = False) -> str:
+        """Each part's engine and operations, the parts that it waits for, and what it keeps in the workspace.
+
+        With `source`, each kernel of ours is followed by its CUDA source.
+        """
+        return explanation(self._contents, source)
 
     def to_dot(self) -> str:
         """What `explain` says, in Graphviz's language."""
@@ -364,18 +371,20 @@ class Plan(Launcher):
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(repr(tensor.name) for tensor in side) for side in (self.inputs, self.outputs))
         count = len(self._contents.compiled.step_graph.steps)
-        engines = self.name if count == 1 else f"{count} fusions"
+        engines = self.name if count == 1 else f"{count} parts"
         return f"Plan(({inputs}) -> ({outputs}), {engines}, workspace_size={self.workspace_size}, path={self.path!r})"
 
     def _link(self, contents: PlanContents) -> None:
-        self._contents, placed, recipe = contents, contents.placed, contents.compiled.recipe
+        self._contents, placed, compiled, recipe = contents, contents.placed, contents.compiled, contents.compiled.recipe
         roles = {tensor: f"input {index}" for index, tensor in enumerate(contents.inputs)}
         roles |= {tensor: f"output {index}" for index, tensor in enumerate(contents.outputs)}
         labels = {x: roles.get(x, "constant") + (f" {x.name!r}" if x.name else "") for x in placed.arguments}
         positions = {tensor: index for index, tensor in enumerate(placed.arguments)}
         constants = {index: Storage(tensor).array for tensor, index in positions.items() if tensor not in roles}
         order = [positions[tensor] for tensor in roles]
-        self._attach(recipe, slots_of(placed, labels), order, len(contents.inputs), constants, contents.replays)
+        slots = slots_of(placed, labels) + folded_slot(compiled.folded_size)
+        setup = compiled.setup.step_graph if compiled.setup else None
+        self._attach(recipe, slots, order, len(contents.inputs), constants, contents.replays, setup)
         if placed.device is None:
             return
         # Calls free what has been dropped, but a program may go on building without making any.
@@ -385,11 +394,11 @@ class Plan(Launcher):
         if recipe.verdict() != "replay":
             debug("%s takes the %s path: %s", self.name, recipe.verdict(), recipe.reason)
 
-    def _only_choice(self) -> EngineChoice:
-        choices = self._contents.compiled.choices
-        if len(choices) != 1:
-            raise InvalidGraphError(f"this plan has {len(choices)} fusions, each with its own engine")
-        return choices[0]
+    def _only_choice(self) -> EngineChoice | None:
+        compiled = self._contents.compiled
+        if len(compiled.engines) > 1:
+            raise InvalidGraphError(f"this plan has {len(compiled.engines)} fusions, each with its own engine")
+        return compiled.engines[0] if len(compiled.engines) == len(compiled.choices) else None
 
 
 def compile_all(graphs: Iterable[Graph], **options: Any) -> list[Future[Plan]]:

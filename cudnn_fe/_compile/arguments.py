@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from cudnn_fe._backend.arguments import list_of
-from cudnn_fe._backend.enums import TensorReordering
+from cudnn_fe._backend.enums import DataType, TensorReordering
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._runtime.slots import Slot
+from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -37,6 +38,11 @@ def slot_of(tensor: Tensor_attributes, label: str, written: bool) -> Slot:
 def slots_of(placed: PlacedGraph, labels: Mapping[Tensor_attributes, str] | None = None) -> tuple[Slot, ...]:
     written = placed.definition.written()
     return tuple(slot_of(x, labels[x] if labels else "", x in written) for x in placed.arguments)
+
+
+def folded_slot(size: int) -> tuple[Slot, ...]:
+    """The slot after those of the arguments, if the plan has folded constants."""
+    return (Slot("the folded constants", (size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT),) if size else ()
 
 
 def own_tensors(definition: Definition, tensors: Iterable[Tensor_attributes] | None, what: str) -> Tensors | None:

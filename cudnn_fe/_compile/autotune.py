@@ -88,7 +88,11 @@ class ScratchArguments:
         outputs = [(x, slot) for x, slot in zip(self.arguments, self.slots, strict=True) if slot.written]
         for buffer, _ in outputs:
             buffer.fill(0xFF)
-        call: list[Any] = [getattr(argument, "address", argument) for argument in (*self.arguments, workspace)]
+        arguments = [*self.arguments, Buffer(self.device, build.folded_size)] if build.setup else self.arguments
+        if build.setup:
+            scratch = Buffer(self.device, build.setup.workspace_size)
+            gpu_seconds(build.setup.step_graph, _words(arguments, scratch), 1, 1)
+        call = _words(arguments, workspace)
         estimate = gpu_seconds(build.step_graph, call, 1, 1)
         results = [
             np.frombuffer(buffer.read(), np.uint8 if x.packed else numpy_type(x.data_type)) for buffer, x in outputs
@@ -117,6 +121,10 @@ class ScratchArguments:
         count = slot.size // dtype.itemsize
         values = self.rng.uniform(0.5, 1, 1) if count == 1 else self.rng.standard_normal(min(count, _BLOCK))
         return Buffer(self.device, slot.size, np.resize(values.astype(dtype), count).tobytes())
+
+
+def _words(arguments: Sequence[Any], workspace: Buffer) -> list[Any]:
+    return [getattr(argument, "address", argument) for argument in (*arguments, workspace)]
 
 
 def agree(left: Sequence[NDArray[Any]], right: Sequence[NDArray[Any]]) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.settings import switch
-from cudnn_fe._compile.arguments import slots_of
+from cudnn_fe._compile.arguments import folded_slot, slots_of
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._runtime.replay import ReplayRecipe
 from cudnn_fe._runtime.step_graph import StepGraph
@@ -20,31 +21,51 @@ if TYPE_CHECKING:
     from cudnn_fe._runtime.steps import Step
 
 
+class KernelChoice:
+    """Stands for a kernel of ours where a step of cuDNN's has its engine."""
+
+    __slots__ = ("source",)
+    name, notes = "kernel", frozenset({BehaviorNote.RUNTIME_COMPILATION})
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+
 class CompiledGraph:
     """What the caches hold. It has no names and no constants' arrays, so any graph with its key may use it.
 
-    `choices` has the engine of each cuDNN step. `details` is plain data about how it came to be, which is stored with
-    it. `kernels`, which is not, lets it serve other shapes.
+    `choices` has an entry for each step. `details` is plain data about how it came to be, which is stored with it.
+    `kernels`, which is not, lets it serve other shapes. Each plan runs `setup` once, to fill its `folded_size` bytes of
+    folded constants.
     """
 
-    __slots__ = ("choices", "details", "kernels", "recipe", "step_graph")
+    __slots__ = ("choices", "details", "folded_size", "kernels", "recipe", "setup", "step_graph")
 
     def __init__(
         self,
         placed: PlacedGraph,
         steps: Sequence[Step],
         workspace_size: int,
-        choices: Sequence[EngineChoice],
+        choices: Sequence[EngineChoice | KernelChoice],
         details: dict[str, Any] | None = None,
         kernels: KernelCache | None = None,
+        folded_size: int = 0,
+        setup: CompiledGraph | None = None,
     ) -> None:
-        self.step_graph = StepGraph(placed.device, slots_of(placed), tuple(steps), workspace_size)
+        slots = slots_of(placed) + folded_slot(folded_size)
+        self.step_graph = StepGraph(placed.device, slots, tuple(steps), workspace_size)
         self.recipe = ReplayRecipe(self.step_graph)
         self.choices, self.details, self.kernels = tuple(choices), details or {}, kernels
+        self.folded_size, self.setup = folded_size, setup
 
     @property
     def workspace_size(self) -> int:
         return self.step_graph.workspace_size
+
+    @property
+    def engines(self) -> list[EngineChoice]:
+        """Of the steps that are cuDNN's."""
+        return [choice for choice in self.choices if not isinstance(choice, KernelChoice)]
 
 
 class PlanContents:

@@ -42,8 +42,11 @@ def snapshot(tensor: Tensor_attributes) -> None:
     """Keep a host constant's values as they are now, whatever becomes of the user's array."""
     storage = Storage(tensor)
     is_snapshot = type(getattr(storage.array, "base", None)) is bytes
-    if not is_snapshot and describe(storage.array)[-1] is None:
+    if not is_snapshot and describe(storage.array)[-1] is not None:
+        return
+    if not is_snapshot:
         storage.array = array_of(tensor, image_of(tensor))
+    storage.is_frozen = True
 
 
 def _slot(tensor: Tensor_attributes) -> Slot:

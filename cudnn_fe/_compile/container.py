@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any, BinaryIO
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89cudnnfe"
 _PREFIX = struct.Struct("<8sIQQ")  # the magic, the version, the file's length and the header's
 _DIGEST_SIZE = 32
@@ -116,8 +116,8 @@ def _header_end(prefix: bytes, size: int) -> int:
     if size < _PREFIX.size + _DIGEST_SIZE:
         raise FileFormatError(f"the plan file is damaged: it is cut short at {size} bytes")
     _, version, length, header_size = _PREFIX.unpack_from(prefix)
-    if version != VERSION:
-        raise FileFormatError(f"the plan file has format version {version}, but this cudnn_fe reads {VERSION}")
+    if not 1 <= version <= VERSION:
+        raise FileFormatError(f"the plan file has format version {version}, but this cudnn_fe reads 1 to {VERSION}")
     if length != size:
         raise FileFormatError(f"the plan file is damaged: it has {size} bytes, but should have {length}")
     if header_size > size:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from math import prod
+
+from cudnn_fe._compile.compiled import KernelChoice
 from cudnn_fe._graph.display import dot_label
 
 TYPE_CHECKING = False
@@ -12,14 +15,26 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.placed import PlacedGraph
 
 
-def explanation(plan: PlanContents) -> str:
+def explanation(plan: PlanContents, with_source: bool) -> str:
     placed, compiled = plan.placed, plan.compiled
     count, size = len(compiled.choices), compiled.workspace_size
     lines = [f"{count} part{'s' * (count > 1)} for {placed.gpu}, with {size} bytes of workspace"]
-    for (title, *facts), step in zip(_descriptions(placed, compiled), compiled.step_graph.steps, strict=True):
-        lines.append(title + f", after {', '.join(map(str, sorted(step.after)))}" * bool(step.after))
-        lines += [f"  {fact}" for fact in facts]
+    lines += _listing(placed, compiled, with_source)
+    if compiled.setup:
+        lines.append(f"once, to fold {compiled.folded_size} bytes of constants:")
+        lines += [f"  {line}" for line in _listing(placed, compiled.setup, with_source)]
     return "\n".join(lines)
+
+
+def _listing(placed: PlacedGraph, compiled: CompiledGraph, with_source: bool) -> Iterator[str]:
+    parts = zip(_descriptions(placed, compiled), compiled.step_graph.steps, compiled.choices, strict=True)
+    for (title, *facts), step, choice in parts:
+        yield title + f", after {', '.join(map(str, sorted(step.after)))}" * bool(step.after)
+        yield from (f"  {fact}" for fact in facts)
+        if isinstance(choice, KernelChoice):
+            for name, grid, block, *_ in step.code.launches:
+                yield f"  launches {name} on {prod(grid)} x {prod(block)} threads"
+            yield from (f"  | {line}".rstrip() for line in choice.source.splitlines() if with_source)
 
 
 def explanation_as_dot(plan: PlanContents) -> str:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from cudnn_fe._compile.options import CompileOptions
     from cudnn_fe._graph.placed import PlacedGraph
 
+MOST_NODES = 64  # of a graph that is offered to cuDNN unasked: its time to refuse one grows with the square
+
 
 def build_fusion(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:
     """On a hit in the cache, nothing is lowered."""

@@ -68,7 +68,7 @@ def checked_options(
         filters.max_workspace = natural(max_workspace, "max_workspace")
     if max_shared_memory is not None:
         filters.max_shared_memory = natural(max_shared_memory, "max_shared_memory")
-    if engine is None and knobs is not None:
+    if engine is None and checked_knobs(knobs):
         raise InvalidGraphError("knobs belong to one engine, so they need engine= too")
     if engine is not None and autotune:
         raise InvalidGraphError("engine= leaves autotune nothing to choose")

@@ -7,8 +7,9 @@ from _thread import RLock, allocate_lock
 from functools import cache as memoize
 
 from cudnn_fe._backend.errors import CacheMissError, Error
-from cudnn_fe._backend.library import cudnn_version
+from cudnn_fe._backend.library import cudnn_cuda_major, cudnn_version
 from cudnn_fe._backend.log import debug
+from cudnn_fe._backend.nvrtc import nvrtc_version
 from cudnn_fe._backend.settings import number, switch
 from cudnn_fe._compile import container, encoding
 from cudnn_fe._compile.disk import Folder
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     Key = tuple[bytes, str, object, object]
 
 _KIND = "cache entry"
+SCHEDULED = "scheduled"  # in the request for a build that may have kernels of ours
 
 
 class Store:
@@ -30,6 +32,7 @@ class Store:
 
     def __init__(self) -> None:
         self._builds: dict[Key, CompiledGraph] = {}  # least recently used first
+        self._images: dict[object, bytes] = {}  # of our kernels, which graphs share; the oldest first
         self._counts = dict.fromkeys(("hits", "disk_hits", "builds", "evictions"), 0)
         self._forget_threads()
         self._is_set_up = False
@@ -42,7 +45,18 @@ class Store:
 
     def empty_memory(self) -> None:
         with self._lock:
-            _dropped, self._builds = self._builds, {}
+            _dropped, self._builds, self._images = self._builds, {}, {}
+
+    def image(self, key: object, compile_it: Callable[[], bytes]) -> bytes:
+        """A compiled kernel of ours. On disk, each lies within the entry of its graph."""
+        if (image := self._images.get(key)) is None:
+            image = compile_it()
+            self.set_up()
+            with self._lock:
+                self._images[key] = image
+                while len(self._images) > self.max_plans:
+                    del self._images[next(iter(self._images))]
+        return image
 
     def get(self, placed: PlacedGraph, request: str, make: Callable[[], CompiledGraph]) -> CompiledGraph:
         """The build for a request. Of the threads that ask for a new one at once, one makes it."""
@@ -169,7 +183,9 @@ def _identity(placed: PlacedGraph, request: str) -> tuple[bytes, str]:
     """All that a stored build depends on, to be compared whole, and a file name made from it."""
     import hashlib
 
-    identity = f"{_fingerprint()}\n{placed.gpu}\n{cudnn_version()}\n{request}\n".encode(errors="replace") + placed.key
+    # Asking for NVRTC's release loads it, which a fusion from the disk can do without.
+    releases = cudnn_version(), cudnn_cuda_major(), SCHEDULED in request and nvrtc_version()
+    identity = f"{_fingerprint()}\n{placed.gpu}\n{releases}\n{request}\n".encode(errors="replace") + placed.key
     return identity, hashlib.sha256(identity).hexdigest()
 
 

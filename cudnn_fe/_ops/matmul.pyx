@@ -92,14 +92,29 @@ cdef class ProductNode(Node):
 @cython.final
 cdef class MatmulNode(ProductNode):
     cpdef int infer(self) except -1:
-        dim = self.result_dim()
+        dim = self.dim_with_vector() if self.has_vector() else self.result_dim()
         self.expect_dim("C", dim)
         self.default_stride("C", row_major(dim))
 
+    cdef bint has_vector(self) except -1:
+        return len(self.port("A").dim) == 1 or len(self.port("B").dim) == 1
+
+    cdef tuple dim_with_vector(self):
+        """As in NumPy, a vector's axis is summed over, and is not in the result."""
+        cdef tuple a = self.port("A").dim, b = self.port("B").dim
+        cdef int depth = max(len(b) - 2, 0)
+        for port in OVERRIDES:
+            if self.port(port) is not None:
+                self.fail(f"{port} needs A and B of rank 2 or more")
+        self.expect_same("A", len(a) - 1, "B", depth)
+        return a[:-1] + b[:depth] + b[depth + 1:] or (1,)
+
     def is_composite(self):
-        return self.needs_masks()
+        return self.needs_masks() or self.has_vector()
 
     cpdef int expand(self, graph, target) except -1:
+        if self.has_vector():
+            self.refuse("cuDNN multiplies no vectors within a fusion; give A and B at least two axes")
         graph.identity(self.product(graph, target), out_0=self.port("C"), compute_data_type=self.plain_compute_type())
 
     cdef int attribute_of(self, Field field) except -2:
@@ -108,7 +123,7 @@ cdef class MatmulNode(ProductNode):
 
 @operation("MATMUL", MatmulNode, c.BACKEND_OPERATION_MATMUL_DESCRIPTOR)
 class Matmul_attributes(Attributes):
-    """C = A @ B over the last two axes, broadcast over the others.
+    """C = A @ B over the last two axes, broadcast over the others. Either may be a vector, as in NumPy.
 
     An override has an INT32 M, N or K for each batch. Beyond an M or N, C holds the padding value.
     """

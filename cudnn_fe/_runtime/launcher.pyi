@@ -4,6 +4,7 @@ from typing_extensions import disjoint_base
 
 from cudnn_fe._runtime.replay import ReplayRecipe
 from cudnn_fe._runtime.slots import Slot
+from cudnn_fe._runtime.step_graph import StepGraph
 
 @disjoint_base
 class Launcher:
@@ -18,6 +19,7 @@ class Launcher:
         input_count: int,
         constants: dict[int, Any],
         replays: bool,
+        setup: StepGraph | None = None,
     ) -> None: ...
 
 @final

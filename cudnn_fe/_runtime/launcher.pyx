@@ -3,7 +3,7 @@
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError, InvalidGraphError
 from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream
-from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
+from cudnn_fe._runtime.steps import ARGUMENT, WORKSPACE_ALIGNMENT
 
 cimport cython
 from cpython.exc cimport PyErr_Clear
@@ -31,14 +31,15 @@ cdef enum:
 @cython.auto_pickle(False)
 cdef class Launcher:
     """Runs a step graph. `slots` parallels its slots, `order` lists those that a call fills, and `constants` maps the
-    rest to their arrays."""
+    rest to their arrays. With a `setup`, the last slot is for the constants that it folds."""
 
     def _attach(
         self, ReplayRecipe recipe not None, tuple slots not None, list order not None, Py_ssize_t input_count,
-        dict constants not None, bint replays,
+        dict constants not None, bint replays, StepGraph setup=None,
     ):
         cdef StepGraph step_graph = recipe.step_graph
-        if self.blank_call != NULL or sorted([*order, *constants]) != list(range(step_graph.width - 1)):
+        cdef Py_ssize_t count = step_graph.width - 1 - (setup is not None)
+        if self.blank_call != NULL or sorted([*order, *constants]) != list(range(count)):
             raise InvalidGraphError("a plan comes from Graph.compile, once")
         self.blank_call = <uint64_t*>allocate(step_graph.width, 8)
         self.positions = <Py_ssize_t*>allocate(len(order), sizeof(Py_ssize_t))
@@ -50,8 +51,12 @@ cdef class Launcher:
             "the workspace", (step_graph.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
         )
         self.lanes, self.allocators, self.constants, self.replays = {}, {}, [], replays
-        for position, array in constants.items():
-            self.constants.append(keep_constant(self, step_graph, slots[position], array, position))
+        kept = {at: keep_constant(self, step_graph, slots[at], array, at) for at, array in constants.items()}
+        if setup is not None and step_graph.device is not None:
+            kept[count] = fold_constants(self, setup, step_graph.width)
+            read = {datum for step in step_graph.steps for _, kind, datum, _ in step.sources if kind == ARGUMENT}
+            kept = {position: owner for position, owner in kept.items() if position in read or position == count}
+        self.constants.extend(kept.values())
         self.recipe, self.step_graph = recipe, step_graph
         release_finished_captures()
 
@@ -290,6 +295,27 @@ cdef object keep_constant(Launcher launcher, StepGraph step_graph, Slot slot, ob
         launcher.constant_reader = reader_of(array)
     word[0] = view.address
     return array, owner
+
+
+cdef Buffer fold_constants(Launcher launcher, StepGraph setup, Py_ssize_t width):
+    """Run the work on constants alone, once those on the GPU are written, and return its results."""
+    cdef void* producer = NULL
+    cdef void* stream = setup.device.worker().stream
+    if setup.width != width:
+        raise InvalidGraphError("a plan comes from Graph.compile")
+    if launcher.constant_reader is not None:
+        launcher.constant_reader.current_stream(launcher.device, &producer)
+    folded, workspace = Buffer(setup.device, setup.slots[-1].size), Buffer(setup.device, setup.workspace_size)
+    launcher.blank_call[width - 2], launcher.blank_call[width - 1] = folded.address, workspace.address
+    with setup.device.activated():
+        if launcher.constant_reader is not None and not is_capturing(producer):
+            with nogil:
+                check_cuda(cuda.cuStreamSynchronize(producer), "waiting for the constants")
+        setup.run(launcher.blank_call, stream)
+        with nogil:
+            check_cuda(cuda.cuStreamSynchronize(stream), "folding the constants")
+    launcher.blank_call[width - 1] = 0
+    return folded
 
 
 @cython.final

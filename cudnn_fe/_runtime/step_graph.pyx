@@ -1,7 +1,7 @@
 """Steps that run as one call, laid out for launching: what plans of one structure can share."""
 
 from cudnn_fe._backend.errors import NotSupportedError
-from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE
+from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, FOLDED, HOST_DATA, WORKSPACE
 
 cimport cython
 from cpython.mem cimport PyMem_Calloc
@@ -88,6 +88,8 @@ cdef class StepGraph:
         for index, (_, kind, datum, offset) in enumerate(sources):
             if kind == ARGUMENT and 0 <= datum < len(self.slots):
                 stage.pointers[index] = Pointer(datum, offset, (<Slot?>self.slots[datum]).by_value)
+            elif kind == FOLDED and self.slots:
+                stage.pointers[index] = Pointer(len(self.slots) - 1, offset, False)
             elif kind == WORKSPACE:
                 stage.pointers[index] = Pointer(len(self.slots), offset, False)
             elif kind == HOST_DATA:

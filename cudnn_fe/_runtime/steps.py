@@ -4,6 +4,7 @@ from collections import namedtuple
 
 # The kinds of source. The datum of an argument is its slot's index, and that of data is the bytes.
 ARGUMENT, HOST_DATA, DEVICE_DATA, WORKSPACE = "argument", "host data", "device data", "workspace"
+FOLDED = "folded"  # the constants that a plan computes for itself, in the last slot
 WORKSPACE_ALIGNMENT = 256
 
 Source = namedtuple("Source", "uid kind datum offset")

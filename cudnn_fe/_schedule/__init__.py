@@ -1,1 +1,1 @@
-"""A graph as parts: one file for each pass. It is told what cuDNN may take, and calls no library."""
+"""A graph as parts: one file for each pass, in the order of `passes.py`. It calls no library."""

@@ -29,7 +29,7 @@ class Arena:
         self.after: list[tuple[int, ...]] = []
         self._blocks: list[_Block] = []
         earlier: list[int] = []
-        writers: dict[Memory, list[int]] = defaultdict(list)
+        writers: dict[Memory, list[int]] = defaultdict(list)  # the pieces of a concatenation may have one each
         users: dict[Memory, int] = defaultdict(int)
         for index, part in enumerate(parts):
             after, done = [], 0
@@ -50,7 +50,7 @@ class Arena:
             for memory in part.reads + part.writes:
                 if memory.is_intermediate and memory not in homes:
                     done = -1
-                    for first in writers[memory] or (x for x in range(len(parts)) if users[memory] >> x & 1):
+                    for first in writers[memory]:
                         done &= earlier[first]
                     homes[memory] = self._take(memory.size, users[memory], done)
             own.append(self._take(scratch[index], 1 << index, earlier[index]) if scratch[index] else _Block(0, 0))

@@ -34,10 +34,6 @@ def stored_types(graph: Builder) -> dict[Tensor_attributes, DataType]:
             origins[a.Y] = origins.get(a.X, a.X)
         elif tag == "BLOCK_SCALE_DEQUANTIZE":  # it runs only within the product that reads it
             origins[a.Y] = a.X
-        elif tag == "POINTWISE" and a.OUT_0.is_virtual and a.OUT_0.data_type is DataType.BOOLEAN:
-            of_masks = all(x in types and x.data_type is DataType.BOOLEAN for x in (a.IN_0, a.IN_1 or a.IN_0))
-            if a.mode.name.startswith(("CMP_", "LOGICAL_") if of_masks else "CMP_"):  # few shapes can store bits
-                types[a.OUT_0] = DataType.FLOAT
         elif tag in ALIKE:
             tensors = [origins.get(x, x) for x in (getattr(a, port) for port in ALIKE[tag])]
             settled = [types.get(x, x.data_type) for x in tensors if not is_open(x)]

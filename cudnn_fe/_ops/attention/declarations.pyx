@@ -192,7 +192,7 @@ add_method("sdpa_fp8_backward", SDPA_fp8_backward_attributes, 18)
 
 @operation("SOFTMAX", SoftmaxNode)
 class Softmax_attributes(Attributes):
-    """S = softmax(P) along the last axis, with SINK as one more logit. cuDNN runs it only within attention."""
+    """S = softmax(P) along the last axis, with SINK as one more logit for each head of a P of rank 4."""
 
     P = Input()
     SINK = Input(optional=True, since=91300)

@@ -286,15 +286,18 @@ cdef class BackwardNode(AttentionNode):
 @cython.final
 cdef class SoftmaxNode(Node):
     cpdef int infer(self) except -1:
-        self.expect_rank("P", 4, 4)
-        cdef tuple full = self.port("P").dim, row = (*full[:3], 1)
-        self.expect_dim("SINK", (1, full[1], 1, 1))
+        cdef tuple full = self.port("P").dim, row = (*full[:-1], 1)
+        if self.port("SINK") is not None:
+            self.expect_rank("P", 4, 4)
+            self.expect_dim("SINK", (1, full[1], 1, 1))
         for port, dim in (("S", full), ("Stats", row), ("Max", row), ("Sum_exp", row)):
             self.expect_dim(port, dim)
-            self.default_stride(port, packed(dim, ROW_MAJOR))
+            self.default_stride(port, packed(dim, range(len(dim))[::-1]))
 
     cpdef int expand(self, graph, target) except -1:
         from cudnn_fe._ops.attention.steps import softmax
 
         a = self.attributes
+        if len(a.P.dim) != 4:
+            self.refuse("cuDNN runs it only within attention, at rank 4")
         softmax(graph, a.P, (*a.P.dim[:3], 1), a.SINK, a.Stats, a.Max, a.Sum_exp, out=a.S)

@@ -1,0 +1,21 @@
+"""Compiles one kernel of ours into a step."""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.nvrtc import compile_cubin
+from cudnn_fe._compile.compiled import KernelChoice
+from cudnn_fe._compile.linking import BuiltPart
+from cudnn_fe._compile.store import store
+from cudnn_fe._graph.loops import Kernel
+from cudnn_fe._graph.placed import PlacedGraph
+from cudnn_fe._kernels import generate
+from cudnn_fe._runtime.modules import Module
+from cudnn_fe._runtime.steps import ARGUMENT, Source, Step
+
+
+def build_kernel(kernel: Kernel, placed: PlacedGraph) -> BuiltPart:
+    sm = placed.where.sm
+    source, launches, scratch_bytes = generate(kernel, sm, placed.where.multiprocessors)
+    image = store.image((source, sm), lambda: compile_cubin(source, sm))
+    sources = [Source(index, ARGUMENT, index, 0) for index in range(len(kernel.operands))]
+    return BuiltPart(Step(Module(placed.device, image, launches), sources), KernelChoice(source), scratch_bytes)

@@ -1,0 +1,183 @@
+"""Turns a level's operations into as few kernels as it can.
+
+Each stored result is traced to a loop of its own. Loops that share work are then merged, and loops that need nothing
+from each other share a kernel.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from math import prod
+
+from cudnn_fe._graph.layout import overlapping_axes
+from cudnn_fe._graph.loops import Kernel, Operand
+from cudnn_fe._schedule.operations import Op, writers_of
+from cudnn_fe._schedule.parts import KernelPart
+from cudnn_fe._schedule.reindex import SplitNeeded, carried
+from cudnn_fe._schedule.tracing import CutNeeded, Trace, trace
+from cudnn_fe._schedule.views import Memory, View
+
+# These bound the time to compile one kernel, and its number of parameters.
+_MOST_WEIGHT, _REDUCTION_WEIGHT = 64, 4  # of the operations behind one result
+_MOST_VALUES = 256  # of a loop that takes on another's stores
+_MOST_HOSTS = 4  # that a loop is offered to
+_MOST_LOOPS, _MOST_OPERANDS = 64, 128  # of a kernel with several loops
+
+
+def kernels_of(ops: Sequence[Op], stored: set[Memory], share_launches: bool) -> list[KernelPart]:
+    """In an order in which they can run."""
+    tracer = _Tracer(ops)
+    return [
+        _kernel(traces)
+        for independent in tracer.by_depth(stored)
+        for traces in _launches(tracer.merged(independent), share_launches)
+    ]
+
+
+class _Tracer:
+    def __init__(self, ops: Sequence[Op]) -> None:
+        self.ops, self.writers, self.barriers = ops, writers_of(ops), _barriers(ops)
+
+    def by_depth(self, stored: set[Memory]) -> list[list[Trace]]:
+        """Loops for the stored results and for those that the loops load. Each loads only from earlier lists."""
+        traced: dict[Memory, list[Trace]] = {}
+        wanted = set(stored)
+        for op in reversed(self.ops):
+            if op.result.memory in wanted:
+                traced[op.result.memory] = list(self.traces(op))
+                wanted.update(x for loop in traced[op.result.memory] for x in loop.loaded)
+        depths: dict[Memory, int] = {}
+        lists: defaultdict[int, list[Trace]] = defaultdict(list)
+        for memory, traces in reversed(traced.items()):
+            own = [max((depths[x] + 1 for x in loop.loaded if x in self.writers), default=0) for loop in traces]
+            for loop, depth in zip(traces, own, strict=True):
+                earlier = {x for x in loop.visited if depths.get(x, depth) < depth}
+                is_wasteful = not earlier <= loop.loaded.keys()
+                lists[depth].append((is_wasteful and self.retraced(loop.targets, earlier | set(loop.loaded))) or loop)
+            depths[memory] = max(own)
+        return [lists[depth] for depth in sorted(lists)]
+
+    def traces(self, op: Op) -> Iterator[Trace]:
+        pieces, cuts = _pieces(op)[::-1], 0
+        while pieces:
+            try:
+                yield trace([pieces.pop().squeezed()], self.writers, self.barriers.__contains__, cuts < _MOST_LOOPS)
+            except CutNeeded as cut:
+                pieces += reversed(cut.pieces)
+                cuts += 1
+
+    def retraced(self, targets: Sequence[View], loaded: set[Memory]) -> Trace | None:
+        """A loop that loads these memories, if it needs no other result from memory."""
+        loop = trace(targets, self.writers, loaded.__contains__)
+        is_complete = all(x in loaded or x not in self.writers for x in loop.loaded)
+        return loop if is_complete and all(x.repeated_axes in ((), loop.reduced) for x in loop.targets) else None
+
+    def merged(self, traces: Sequence[Trace]) -> list[Trace]:
+        """Each loop gives its store to an earlier one that visits the same memory, if it fits that one's axes."""
+        hosts: list[Trace] = []
+        visitors: defaultdict[Memory, list[int]] = defaultdict(list)
+        for guest in sorted(reversed(traces), key=lambda x: not x.reduced):
+            shared = [x for x in guest.visited if x.elements > 1 or x in self.writers]
+            for index in sorted({index for x in shared for index in visitors[x][-_MOST_HOSTS:]})[-_MOST_HOSTS:]:
+                if both := self.joined(hosts[index], guest):
+                    hosts[index] = both
+                    break
+            else:
+                index = len(hosts)
+                hosts.append(guest)
+            for memory in shared:
+                visitors[memory].append(index)
+        return hosts
+
+    def joined(self, host: Trace, guest: Trace) -> Trace | None:
+        if len(host.values) + len(guest.values) > _MOST_VALUES:
+            return None
+        for targets in _placements(host, guest):
+            both = self.retraced(targets, {*host.loaded, *guest.loaded})
+            # A reduction may not make a loop longer than it was.
+            if both and prod(both.dim) == prod(host.dim):
+                return both
+        return None
+
+
+def _placements(host: Trace, guest: Trace) -> Iterator[list[View]]:
+    """The targets of both under the host's axes, wherever a memory that both visit pairs their positions off."""
+    (target,) = guest.targets
+    pairs = [(old, new) for x, views in guest.visited.items() for old in views for new in host.visited.get(x, ())]
+    for old, new in sorted(pairs, key=lambda pair: -pair[0].elements)[:_MOST_HOSTS]:
+        targets = list(host.targets)
+        while True:
+            try:
+                placed = carried([target], old, new, may_split=True)
+                break
+            except SplitNeeded as split:
+                new, *targets = (x.split(split.axis, split.outer) for x in (new, *targets))
+        if placed and placed[0].elements == target.elements and not _overlaps(placed[0]):
+            yield targets + placed
+
+
+def _overlaps(x: View) -> bool:
+    """Whether it visits an element twice, other than along its repeated axes."""
+    moving = x.tidied(x.order).squeezed()
+    return len(moving.dim) > 8 or overlapping_axes(moving.dim, moving.stride) is not None
+
+
+def _barriers(ops: Sequence[Op]) -> set[Memory]:
+    """Results that are always loaded: those with much work behind them, and concatenations that are reduced."""
+    reduced: set[Memory] = set()
+    for op in reversed(ops):
+        if op.tag == "REDUCTION" or (op.result.memory in reduced and op.tag == "POINTWISE"):
+            reduced.update(op.reads)
+    barriers: set[Memory] = set()
+    behind: dict[Memory, set[Op]] = {}
+    for op in ops:
+        sources = [behind.get(x, set()) for x in op.reads]
+        work = {op}.union(*([max(sources, key=len)] if op.tag == "CONCATENATE" else sources))
+        weight = sum(_REDUCTION_WEIGHT if x.tag == "REDUCTION" else 1 for x in work)
+        if weight >= _MOST_WEIGHT or (op.tag == "CONCATENATE" and op.result.memory in reduced):
+            barriers.add(op.result.memory)
+        else:
+            behind[op.result.memory] = work
+    return barriers
+
+
+def _pieces(op: Op) -> list[View]:
+    """The views to fill. The user may promise that an input of a concatenation is in its place already."""
+    if op.tag != "CONCATENATE":
+        return [op.result]
+    pieces = [op.result.sliced(op.options["axis"], *bounds) for bounds in pairwise(op.options["starts"])]
+    index = op.options.get("in_place_index")
+    if index is not None and len(pieces) > 1:
+        tensors = [x.memory.tensor for x in (op.operands[index], op.result)]
+        if all(x is not None and not x.is_virtual for x in tensors):
+            del pieces[index]
+    return pieces
+
+
+def _launches(traces: Iterable[Trace], share: bool) -> Iterator[list[Trace]]:
+    shared: list[Trace] = []
+    operands: set[Memory] = set()
+    for loop in traces:
+        if loop.reduced or not share:
+            yield [loop]
+            continue
+        own = {*loop.loaded, *(x.memory for x in loop.targets)}
+        if shared and (len(shared) == _MOST_LOOPS or len(operands | own) > _MOST_OPERANDS):
+            yield shared
+            shared, operands = [], set()
+        shared.append(loop)
+        operands |= own
+    if shared:
+        yield shared
+
+
+def _kernel(traces: Sequence[Trace]) -> KernelPart:
+    reads = list(dict.fromkeys(memory for loop in traces for memory in loop.loaded))
+    writes = list(dict.fromkeys(x.memory for loop in traces for x in loop.targets))
+    operands = [Operand(x.data_type, x.alignment, x.by_value, x.is_frozen or x.is_folded) for x in reads]
+    operands += [Operand(x.data_type, x.alignment) for x in writes]
+    numbers = {memory: index for index, memory in enumerate(reads + writes)}
+    ops = sorted({op: None for loop in traces for op in loop.ops}, key=lambda op: op.node)
+    return KernelPart(ops, Kernel(tuple(operands), tuple(loop.loop(numbers) for loop in traces)), reads, writes)

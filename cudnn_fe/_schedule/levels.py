@@ -1,0 +1,43 @@
+"""Sorts our operations into levels. No part of cuDNN's has to run between two operations of one level."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from cudnn_fe._schedule.operations import Op, readers_of, writers_of
+from cudnn_fe._schedule.parts import CudnnPart
+from cudnn_fe._schedule.views import Memory
+
+
+@dataclass
+class Level:
+    """The cores run first. `stored` has the results of `ops` that are outputs, or that other levels read."""
+
+    cores: list[CudnnPart] = field(default_factory=list)
+    ops: list[Op] = field(default_factory=list)
+    stored: set[Memory] = field(default_factory=set)
+
+
+def levels_of(works: Sequence[Op | CudnnPart]) -> list[Level]:
+    readers, writers = readers_of(works), writers_of(works)
+    places: dict[Op | CudnnPart, int] = {}
+    for work in works:
+        earliest = max((places[writers[x]] for x in work.reads if x in writers), default=0)
+        places[work] = earliest + isinstance(work, CudnnPart)
+    # An operation moves down to the kernel that reads it. So does work on arguments alone, whose result then lives less.
+    for work in reversed(works):
+        if isinstance(work, Op) and work.result.memory.is_intermediate:
+            own = readers[work.result.memory]
+            if places[work] == 0 or all(isinstance(x, Op) for x in own):
+                places[work] = min(places[x] - isinstance(x, CudnnPart) for x in own)
+    levels = [Level() for _ in range(max(places.values(), default=-1) + 1)]
+    for work, place in places.items():
+        if isinstance(work, CudnnPart):
+            levels[place].cores.append(work)
+            continue
+        memory = work.result.memory
+        levels[place].ops.append(work)
+        if not memory.is_intermediate or any(places[x] != place for x in readers[memory]):
+            levels[place].stored.add(memory)
+    return levels

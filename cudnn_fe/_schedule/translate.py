@@ -1,0 +1,75 @@
+"""A graph's nodes as operations on views of memory. Slices and reshapes become views, and so cost nothing."""
+
+from __future__ import annotations
+
+from cudnn_fe._backend.enums import PointwiseMode
+from cudnn_fe._graph.attributes import Option, Port, given_fields
+from cudnn_fe._graph.builder import Builder, definition_of
+from cudnn_fe._graph.layout import order_of, span
+from cudnn_fe._graph.node import Node
+from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._schedule.operations import Emitter, Op, Ports
+from cudnn_fe._schedule.precision import stored_types
+from cudnn_fe._schedule.views import Memory, View, coordinate
+
+_READ_AS_VALIDATED = ("RESAMPLE", "CONCATENATE")  # validation completes their options
+
+
+def translate(graph: Builder) -> list[Op]:
+    """In the order of their dataflow."""
+    translator = _Translator(graph)
+    return [op for index, node in enumerate(definition_of(graph).nodes) for op in translator.translate(index, node)]
+
+
+class _Translator:
+    def __init__(self, graph: Builder) -> None:
+        self.types = stored_types(graph)
+        self.views: dict[Tensor_attributes, View] = {}
+
+    def translate(self, index: int, node: Node) -> list[Op]:
+        tag, a = node.operation.tag, node.declared
+        label = (a.mode.name.removesuffix("_FWD") if tag == "POINTWISE" else tag).lower()
+        e = Emitter(Op(tag, index, label, [], [], {}))
+        if tag == "SLICE":
+            x = self.view(a.X)
+            for axis, (start, stop) in enumerate(node.attributes.slices):
+                x = x.sliced(axis, start, stop)
+            self.alias(e, a.Y, x)
+        elif tag == "RESHAPE":
+            self.reshape(e, node, a.X, a.Y)
+        elif tag == "POINTWISE" and a.mode is PointwiseMode.GEN_INDEX:
+            e.pointwise("IDENTITY", coordinate(a.OUT_0.dim, node.attributes.axis), out=self.view(a.OUT_0))
+        else:
+            fields = given_fields(node.attributes if tag in _READ_AS_VALIDATED else a)
+            options = {x.keyword: value for x, value in fields if isinstance(x, Option) and x.name != "name"}
+            options["compute_data_type"] = node.attributes.compute_data_type
+            e.add(tag, self.ports(node, node.operation.inputs), self.ports(node, node.operation.outputs), **options)
+        return e.ops
+
+    def ports(self, node: Node, ports: tuple[Port, ...]) -> Ports:
+        return [(port.keyword, self.view(x)) for port in ports for x in port.tensors(getattr(node.declared, port.name))]
+
+    def view(self, x: Tensor_attributes) -> View:
+        if x not in self.views:
+            offset = x.get_ragged_offset()
+            memory = Memory(self.types.get(x) or x.get_data_type(), 0, x, self.view(offset) if offset else None)
+            # A result inherits the strides of a slice, gaps and all.
+            stride = order_of(x.dim, x.dim, x.stride) if x.is_virtual and offset is None else x.stride
+            stride = x.stride if View(memory, x.dim, x.stride).has_strides(stride) else stride
+            memory.elements = span(x.dim, stride)
+            self.views[x] = View(memory, x.dim, stride)
+        return self.views[x]
+
+    def alias(self, e: Emitter, y: Tensor_attributes, view: View) -> None:
+        if y.is_virtual and self.types.get(y, y.data_type) is view.data_type:
+            self.views[y] = view
+        else:
+            e.pointwise("IDENTITY", view, out=self.view(y))
+
+    def reshape(self, e: Emitter, node: Node, x: Tensor_attributes, y: Tensor_attributes) -> None:
+        source, reach = self.view(x), span(x.dim, x.stride)
+        if not source.memory.is_strided or span(y.dim, y.stride) > reach:
+            node.refuse(f"{y!r} is no view of the memory of {x!r}")
+        if not source.has_strides(x.stride):  # Y's strides count in X's layout
+            source = e.copy(source, View(Memory(source.data_type, reach), x.dim, x.stride))
+        self.alias(e, y, source.shaped(y.dim, y.stride))
