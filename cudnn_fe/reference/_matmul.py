@@ -19,7 +19,7 @@ def matmul(
     k_override: Array | None = None,
 ) -> Array:
     """Beyond an overridden M or N, the result is the padding value."""
-    if a.ndim == 4 and a.shape[1] > b.shape[1] > 1:
+    if a.ndim == b.ndim == 4 and a.shape[1] > b.shape[1] > 1:
         b = np.repeat(b, a.shape[1] // b.shape[1], axis=1)
     if k_override is not None:
         depth = np.arange(a.shape[-1])

@@ -42,7 +42,7 @@ class Grower:
 
     def weight(self, dim, data_type=None):
         """An input or, as often, a constant to fold."""
-        x = self.input(dim, data_type)
+        x = self.input(dim, data_type or self.g.get_io_data_type())
         if self.rng.random() < 0.5 or x.get_data_type() is BOOLEAN:
             return x
         values, order = self.drawn(x), sorted(range(len(dim)), key=lambda axis: -x.stride[axis])
@@ -171,6 +171,9 @@ class ExactGrower(Grower):
     def input(self, dim, data_type=None):
         return super().input(dim, data_type or self.rng.choice(TYPES))
 
+    def weight(self, dim, data_type=None):
+        return super().weight(dim, data_type or self.rng.choice(TYPES))
+
     def drawn(self, x):
         return whole_values(x, self.values)
 
@@ -205,7 +208,7 @@ class ExactGrower(Grower):
 
     def convolution(self, x):
         if len(x.dim) == 4:
-            return self.small(self.convolved(self.g.identity(x).set_data_type(HALF), HALF).set_data_type(FLOAT))
+            return self.small(self.convolved(self.g.identity(x).set_dim(x.dim).set_data_type(HALF), HALF).set_data_type(FLOAT))
 
     def pooling(self, x):
         return self.typed(self.pooled(x, [Resample.MAXPOOL, Resample.NEAREST]))

@@ -29,7 +29,7 @@ cdef dict LEAST = {
 
 
 cdef tuple packed(tuple dim, fastest_first):
-    cdef list stride = [1, 1, 1, 1]
+    cdef list stride = [1] * len(dim)
     step = 1
     for axis in fastest_first:
         stride[axis] = step
