@@ -1,4 +1,4 @@
-"""Every build of cuDNN's passes `_compile/gate.py`, whichever API asks for it."""
+"""Every build passes `_compile/gate.py`, whichever API asks for it."""
 
 import re
 
@@ -42,6 +42,12 @@ def own_engine():
     return lambda: g.compile(engine=plan.engine, knobs=plan.knobs)
 
 
+def own_kernel():
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    g.relu(g.tensor([3, 5])).set_output(True)
+    return g.compile
+
+
 def jitted(**options):
     function = fe.jit(lambda g, x, w: g.matmul(x, w), device=profile(), **options)
     return lambda: function.plan(np.empty((1, 20, 64), np.float16), np.empty((1, 64, 32), np.float16))
@@ -76,7 +82,6 @@ WAYS = {
     "jit with a varying axis": lambda: jitted(varying={"x": 1}),
     "compat": in_compat,
 }
-every_way = pytest.mark.parametrize("prepare", WAYS.values(), ids=WAYS)
 
 
 def files_with(pattern):
@@ -89,10 +94,11 @@ def test_only_the_gate_leads_to_the_compiler():
     assert files_with(r"create\(c\.BACKEND_EXECUTION_PLAN_DESCRIPTOR") == {"_cudnn/engines.pyx"}
     assert files_with(r"(config|configure\(.*\))\.build\b") == {"_cudnn/fusion.py"}
     assert files_with(r"\.compile_step\b") == {"_compile/gate.py"}
+    assert files_with(r"import compile_cubin") == {"_compile/kernels.py"}
 
 
 @pytest.mark.cudnn
-@every_way
+@pytest.mark.parametrize("prepare", WAYS.values(), ids=WAYS)
 def test_a_fault_stops_every_build(prepare, monkeypatch):
     build = prepare()
     fe.cache.clear()
@@ -102,7 +108,7 @@ def test_a_fault_stops_every_build(prepare, monkeypatch):
 
 
 @pytest.mark.cudnn
-@every_way
+@pytest.mark.parametrize("prepare", [*WAYS.values(), own_kernel], ids=[*WAYS, "a kernel of ours"])
 def test_every_build_can_be_forbidden_and_is_counted(prepare):
     build = prepare()
     fe.cache.clear()

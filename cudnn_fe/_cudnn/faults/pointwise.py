@@ -23,8 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from cudnn_fe._cudnn.faults.fusion import Fusion, Kernel, Use
-    from cudnn_fe._cudnn.faults.row import Finder
+    from cudnn_fe._cudnn.faults.fusion import Finder, Fusion, Kernel, Use
     from cudnn_fe._graph.layout import Shape
     from cudnn_fe._graph.node import Node
 
