@@ -208,7 +208,8 @@ def test_offsets_past_32_bits(api, kind):
     o = attend(g, *tensors, seq_len_q=lengths, seq_len_kv=lengths, **padding)
     arguments = offsets, lengths, *tensors, o.set_stride(stride).set_ragged_offset(offsets)
     if kind == "INT64":
-        assert api.build(g, *arguments)
+        api.build(g, *arguments)
+        assert [x.data_type for x in api.plan.inputs].count(fe.DataType.INT64) == 1
     else:
         with pytest.raises(fe.NotSupportedError, match="INT64"):
             api.build(g, *arguments)
