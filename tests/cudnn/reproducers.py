@@ -26,7 +26,7 @@ def with_stats(o, stats, *others):
 
 
 def pooled_and_summed(g, x):
-    return pooled(g, x), *g.genstats(x)
+    return *g.resample(x, resampling_mode=fe.ResampleMode.MAXPOOL, window=[2, 2], stride=[2, 2]), *g.genstats(x)
 
 
 def stored_and_widened(g, x):
@@ -37,7 +37,7 @@ GENERAL = {
     "matmul_with_convolution": [
         Fused(lambda g: g.matmul(convolution(g).set_data_type(HALF), g.tensor([2, 8, 3, 8]))),
     ],
-    "genstats_with_pooling": [Fused(lambda g: pooled_and_summed(g, nhwc(g, IMAGE)))],
+    "genstats_with_pooling": [Fused(lambda g: pooled_and_summed(g, nhwc(g, [1, 16, 8, 8])))],
     "detached_operation": [
         Fused(lambda g: (product(g), g.relu(g.tensor(FULL)))),
         Fused(lambda g: (convolution(g), g.relu(nhwc(g, IMAGE)))),
@@ -64,6 +64,8 @@ POINTWISE = {
         Fused(lambda g: total(g, g.tensor([1, 3, 5]), [1, 3, 1], [12, 4, 1])),
         Fused(lambda g: total(g, g.tensor([3, 5]), [3, 1], [4, 1])),
         Fused(lambda g: total(g, nhwc(g, [3, 8, 1, 1]), [3, 1, 1, 1], [4, 1, 1, 1])),
+        Fused(lambda g: total(g, nhwc(g, IMAGE), [2, 1, 3, 3], [36, 1, 12, 4])),
+        Fused(lambda g: total(g, g.tensor([1, 3, 5], None, FLOAT), [1, 3, 1], [12, 4, 1])),
     ],
     "pointwise_rank_2": [
         Fused(lambda g: g.tanh(g.tensor([4, 8]))),
@@ -85,6 +87,7 @@ POINTWISE = {
     ],
     "pointwise_two_shapes": [
         Fused(lambda g: (g.tanh(g.tensor([1, 4, 8])), g.tanh(g.tensor([1, 40, 72])))),
+        Fused(lambda g: (g.tanh(nhwc(g, IMAGE)), g.tanh(nhwc(g, [2, 8, 9, 9])))),
         Fused(lambda g: stored_and_widened(g, g.tanh(g.tensor([1, 4, 8])))),
     ],
     "pointwise_unpacked": [
@@ -189,6 +192,8 @@ CONVOLUTION = {
     ],
     "convolution_input_gaps": [
         Fused(lambda g: g.tanh(g.conv_fprop(g.tensor(IMAGE, [81, 1, 27, 9]), nhwc(g, [8, 8, 3, 3])))),
+        Fused(lambda g: g.tanh(g.conv_fprop(g.tensor(IMAGE, [108, 1, 36, 12]), nhwc(g, [8, 8, 1, 1])))),
+        Fused(lambda g: g.conv_fprop(g.tensor(IMAGE, [144, 2, 48, 16]), nhwc(g, [8, 8, 1, 1]))),
         Fused(
             lambda g: g.conv_wgrad(nhwc(g, [3, 32, 3, 8]), g.tensor([3, 8, 3, 8], [256, 32, 8, 1])).set_dim([32, 8, 1, 1])
         ),
@@ -234,7 +239,7 @@ CONVOLUTION = {
         ),
     ],
     "convolution_channel_index": [Fused(lambda g: indexed(g, convolution(g), 1))],
-    "convolution_filter_index": [Fused(lambda g: indexed(g, wgrad(g, nhwc(g, IMAGE)), 3))],
+    "convolution_filter_index": [Fused(lambda g: indexed(g, wgrad(g, nhwc(g, IMAGE)), 3)), Fused(lambda g: indexed(g, wgrad(g, nhwc(g, IMAGE)), 2))],
     "convolution_group_index": [
         Fused(lambda g: indexed(g, g.conv_fprop(nhwc(g, [4, 32, 5, 5]), nhwc(g, [32, 16, 3, 3])), 0)),
         Fused(
@@ -247,6 +252,7 @@ CONVOLUTION = {
     ],
     "convolution_stored_mask": [
         Fused(lambda g: g.binary_select(convolution(g), nhwc(g, IMAGE), nhwc(g, IMAGE, BOOLEAN))),
+        Fused(lambda g: g.binary_select(convolution(g), 0.25, nhwc(g, [1, 8, 1, 1], BOOLEAN))),
     ],
     "convolution_forward_input": [
         Fused(lambda g: g.tanh_backward(nhwc(g, IMAGE), convolution(g))),

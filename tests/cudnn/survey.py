@@ -8,6 +8,7 @@ import multiprocessing
 import os
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -67,11 +68,18 @@ def _serve(pipe):
         fe.cache.clear()
         try:
             pipe.send(function(*arguments))
-        except fe.NotSupportedError as error:
-            pipe.send(Outcome("refused", str(error)))
         except Exception as error:
-            is_the_gpus = any(word in repr(error) for word in ("EXECUTION_FAILED", "CUDA error", "cudaError", "CUDA_ERROR"))
-            pipe.send(Outcome("crashed", repr(error)) if is_the_gpus else RuntimeError(repr(error)))
+            pipe.send(_outcome_of(error))
+
+
+def _outcome_of(error):
+    """An error that is neither cuDNN's nor the GPU's is the test's own, and must not pass for the fault."""
+    text = repr(error)
+    if isinstance(error, fe.NotSupportedError) or "COMPILATION_FAILED" in text:
+        return Outcome("refused", text)
+    if isinstance(error, fe.BackendError) or any(word in text for word in ("CUDA error", "cudaError", "CUDA_ERROR")):
+        return Outcome("crashed", text)
+    return RuntimeError(traceback.format_exc())
 
 
 def _switch(name, index, is_off):

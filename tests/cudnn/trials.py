@@ -44,10 +44,11 @@ class Fused:
         values = random_inputs(plan.inputs)
         arrays = {x: values[x] if x.is_pass_by_value else to_gpu(x, values[x]) for x in plan.inputs}
         arrays |= {y: to_gpu(y) for y in plan.outputs}
-        plan.execute(*(array if x.is_pass_by_value else array.data.ptr for x, array in arrays.items()))
+        plan.execute(*(array.data.ptr if x.data_type.name.startswith("FP8") else array for x, array in arrays.items()))
         expected = fe.reference.evaluate(g, values)
         for y in plan.outputs:
             actual, wanted = from_gpu(y, arrays[y]), expected[y].astype(np.float64)
+            assert np.isfinite(wanted).all()
             error = np.abs(actual.astype(np.float64) - wanted) / np.abs(wanted).max()
             if not error.max() <= max(TOLERANCES.get(y.get_data_type().name, 0), LEAST_TOLERANCE):
                 yield f"{y!r} is off by {error.max():.2g} of its largest value"
