@@ -32,6 +32,7 @@ lint: .venv/test install
 	cd tools && python -m mypy.stubtest $(COMPILED) --mypy-config-file ../pyproject.toml \
 	  --allowlist stubtest-allowlist.txt --ignore-unused-allowlist
 	python tools/stubs.py --check
+	python tools/faults.py --check
 
 bench: .venv/test install
 	python bench/run.py $(ARGS)
@@ -39,6 +40,7 @@ bench: .venv/test install
 generate: .venv/test install
 	python tools/stubs.py
 	python tools/operations.py
+	python tools/faults.py
 
 install: .venv/base
 	python tools/fetch_driver.py .driver

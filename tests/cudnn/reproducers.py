@@ -2,9 +2,32 @@
 
 from attention_cases import Case
 from small_fusions import (
-    COLUMN, FULL, IMAGE, as_factor, attention_gradients, batchnorm_gradient, by_image, convolution, copied_and_read,
-    finalized, fp8_factors, gated, gathered, heads, indexed, instancenorm_gradient, masked, norm_gradient, normalised,
-    overridden, pooled, product, residual, squared, total, wgrad,
+    COLUMN,
+    FULL,
+    IMAGE,
+    as_factor,
+    attention_gradients,
+    batchnorm_gradient,
+    by_image,
+    convolution,
+    copied_and_read,
+    finalized,
+    fp8_factors,
+    gated,
+    gathered,
+    heads,
+    indexed,
+    instancenorm_gradient,
+    masked,
+    norm_gradient,
+    normalised,
+    overridden,
+    pooled,
+    product,
+    residual,
+    squared,
+    total,
+    wgrad,
 )  # fmt: skip
 from support import BFLOAT16, FLOAT, HALF, INT32, nhwc, row_major
 from trials import Attention, Fused
@@ -49,7 +72,9 @@ GENERAL = {
     ],
     "singular_prologue": [Fused(lambda g: as_factor(g, g.log(g.abs(g.tensor(FULL)))))],
     "deterministic_reduction": [
-        Fused(lambda g: total(g, product(g), COLUMN, [4, 1, 1], is_deterministic=True), is_dangerous=True),
+        Fused(
+            lambda g: total(g, product(g), COLUMN, [4, 1, 1], is_deterministic=True), is_dangerous=True, compiles=False
+        ),
     ],
 }
 
@@ -63,9 +88,7 @@ POINTWISE = {
     "tensor_ir_unproven": [
         Fused(lambda g: total(g, g.tensor([1, 3, 5]), [1, 3, 1], [12, 4, 1])),
         Fused(lambda g: total(g, g.tensor([3, 5]), [3, 1], [4, 1])),
-        Fused(lambda g: total(g, nhwc(g, [3, 8, 1, 1]), [3, 1, 1, 1], [4, 1, 1, 1])),
         Fused(lambda g: total(g, nhwc(g, IMAGE), [2, 1, 3, 3], [36, 1, 12, 4])),
-        Fused(lambda g: total(g, g.tensor([1, 3, 5], None, FLOAT), [1, 3, 1], [12, 4, 1])),
     ],
     "pointwise_rank_2": [
         Fused(lambda g: g.tanh(g.tensor([4, 8]))),
@@ -83,11 +106,9 @@ POINTWISE = {
     "pointwise_vector_over_batch": [
         Fused(lambda g: g.sub(g.tensor(FULL), g.tensor([1, 1, 8]))),
         Fused(lambda g: g.sub(g.tensor([3, 40, 72]), g.tensor([1, 40, 1]))),
-        Fused(lambda g: g.sub(g.tensor([3, 40, 72]), g.tensor([3, 1, 1]))),
     ],
     "pointwise_two_shapes": [
         Fused(lambda g: (g.tanh(g.tensor([1, 4, 8])), g.tanh(g.tensor([1, 40, 72])))),
-        Fused(lambda g: (g.tanh(nhwc(g, IMAGE)), g.tanh(nhwc(g, [2, 8, 9, 9])))),
         Fused(lambda g: stored_and_widened(g, g.tanh(g.tensor([1, 4, 8])))),
     ],
     "pointwise_unpacked": [
@@ -104,7 +125,9 @@ POINTWISE = {
         Fused(lambda g: g.max(g.tensor(FULL), g.sub(g.tensor([1, 4, 8]), g.tensor([1, 4, 1])))),
     ],
     "pointwise_batch_index": [Fused(lambda g: indexed(g, g.tensor(FULL), 0))],
-    "reduction_of_half_a_plane": [Fused(lambda g: total(g, nhwc(g, [2, 8, 2, 3, 4]), [2, 1, 2, 3, 1], [6, 1, 3, 1, 1]))],
+    "reduction_of_half_a_plane": [
+        Fused(lambda g: total(g, nhwc(g, [2, 8, 2, 3, 4]), [2, 1, 2, 3, 1], [6, 1, 3, 1, 1]))
+    ],
 }
 
 MATMUL = {
@@ -187,15 +210,15 @@ CONVOLUTION = {
         Fused(lambda g: g.tanh(g.conv_fprop(nhwc(g, [2, 8, 4, 8]), g.tensor([8, 8, 3, 3])))),
     ],
     "convolution_output_order": [
-        Fused(lambda g: g.add(convolution(g), g.tensor(IMAGE)).set_stride([72, 1, 24, 8]), beside=EPILOGUE_LAYOUTS),
         Fused(lambda g: g.tanh(convolution(g)).set_stride([72, 1, 8, 24]), beside=EPILOGUE_LAYOUTS),
     ],
     "convolution_input_gaps": [
         Fused(lambda g: g.tanh(g.conv_fprop(g.tensor(IMAGE, [81, 1, 27, 9]), nhwc(g, [8, 8, 3, 3])))),
         Fused(lambda g: g.tanh(g.conv_fprop(g.tensor(IMAGE, [108, 1, 36, 12]), nhwc(g, [8, 8, 1, 1])))),
-        Fused(lambda g: g.conv_fprop(g.tensor(IMAGE, [144, 2, 48, 16]), nhwc(g, [8, 8, 1, 1]))),
         Fused(
-            lambda g: g.conv_wgrad(nhwc(g, [3, 32, 3, 8]), g.tensor([3, 8, 3, 8], [256, 32, 8, 1])).set_dim([32, 8, 1, 1])
+            lambda g: g.conv_wgrad(nhwc(g, [3, 32, 3, 8]), g.tensor([3, 8, 3, 8], [256, 32, 8, 1])).set_dim(
+                [32, 8, 1, 1]
+            )
         ),
     ],
     "convolution_batch_stride": [
@@ -208,7 +231,9 @@ CONVOLUTION = {
     "convolution_gradient_copies": [
         Fused(
             lambda g: (
-                g.conv_wgrad(g.tensor([2, 24, 3, 2]), g.tensor([2, 16, 5, 4])).set_dim([24, 16, 3, 3]).set_data_type(FLOAT)
+                g.conv_wgrad(g.tensor([2, 24, 3, 2]), g.tensor([2, 16, 5, 4]))
+                .set_dim([24, 16, 3, 3])
+                .set_data_type(FLOAT)
             )
         ),
     ],
@@ -239,7 +264,7 @@ CONVOLUTION = {
         ),
     ],
     "convolution_channel_index": [Fused(lambda g: indexed(g, convolution(g), 1))],
-    "convolution_filter_index": [Fused(lambda g: indexed(g, wgrad(g, nhwc(g, IMAGE)), 3)), Fused(lambda g: indexed(g, wgrad(g, nhwc(g, IMAGE)), 2))],
+    "convolution_filter_index": [Fused(lambda g: indexed(g, wgrad(g, nhwc(g, IMAGE)), 3))],
     "convolution_group_index": [
         Fused(lambda g: indexed(g, g.conv_fprop(nhwc(g, [4, 32, 5, 5]), nhwc(g, [32, 16, 3, 3])), 0)),
         Fused(
@@ -252,11 +277,9 @@ CONVOLUTION = {
     ],
     "convolution_stored_mask": [
         Fused(lambda g: g.binary_select(convolution(g), nhwc(g, IMAGE), nhwc(g, IMAGE, BOOLEAN))),
-        Fused(lambda g: g.binary_select(convolution(g), 0.25, nhwc(g, [1, 8, 1, 1], BOOLEAN))),
     ],
     "convolution_forward_input": [
         Fused(lambda g: g.tanh_backward(nhwc(g, IMAGE), convolution(g))),
-        Fused(lambda g: g.sigmoid_backward(nhwc(g, IMAGE), convolution(g))),
     ],
 }
 
@@ -292,12 +315,8 @@ NORM = {
     "batchnorm_gradient_type": [Fused(lambda g: batchnorm_gradient(g).set_data_type(FLOAT))],
     "instancenorm_gradient": [
         Fused(lambda g: instancenorm_gradient(g, (4, 32, 8, 8))),
-        Fused(lambda g: instancenorm_gradient(g, (16, 32, 8, 8))),
-        Fused(lambda g: instancenorm_gradient(g, (16, 32, 64, 64))),
         Fused(lambda g: instancenorm_gradient(g, (16, 32, 64, 64), row_major)),
-        Fused(lambda g: instancenorm_gradient(g, (4, 32, 8, 8), row_major)),
         Fused(lambda g: instancenorm_gradient(g, (3, 24, 5, 7)), data_type=FLOAT),
-        Fused(lambda g: instancenorm_gradient(g, (2, 128, 16, 16)), data_type=BFLOAT16),
     ],
     "bn_finalize_channels": [Fused(lambda g: finalized(g, 1 << 32), compiles=False)],
 }

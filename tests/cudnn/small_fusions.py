@@ -26,7 +26,8 @@ def gated(g):
 
 def overridden(g, axis):
     length = g.constant(np.array([17, 5, 20], np.int32).reshape(3, 1, 1))
-    return g.matmul(g.tensor([3, 32, 64]), g.tensor([3, 64, 48]), padding=2.5, **{f"{axis}_override": length})
+    a, b = g.tensor([3, 32, 64]), g.tensor([3, 64, 48], column_major((3, 64, 48)))
+    return g.matmul(a, b, padding=2.5, **{f"{axis}_override": length})
 
 
 def residual(g):

@@ -1,6 +1,7 @@
 """Each row finds its graphs, keeps them from going wrong, and does not outlive its fault."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 from reproducers import REPRODUCERS
@@ -77,6 +78,29 @@ def test_a_row_finds_or_rewrites_its_graph(name, index):
             assert described() != rewritten
     else:
         assert f"(the fault {name})" in fault.reason(expanded(name, index))
+
+
+@pytest.mark.parametrize(
+    "name", [x for x in REPRODUCERS if not (faults.TABLE[x].engines or faults.TABLE[x].is_worked_around)]
+)
+def test_a_row_without_engines_refuses_the_graph_before_cudnn_sees_it(name):
+    g = REPRODUCERS[name][0].graph(None)
+    g.validate()
+    with pytest.raises(fe.NotSupportedError, match=f"the fault {name}"):
+        faults.CheckedFusion(g, target_of(faults.TABLE[name]))
+
+
+def test_only_engines_that_split_k_are_barred_for_it():
+    g = REPRODUCERS["split_k"][0].graph(None)
+    g.validate()
+    checked = faults.CheckedFusion(g, Target(H100, 92300))
+    whole, split = (SimpleNamespace(engine=7, notes=set(), knobs={fe.KnobType.SPLIT_K_SLC: x}) for x in (1, 4))
+    assert checked.objection(whole) is None and "split_k" in checked.objection(split)
+
+
+@pytest.mark.releases(since=91900, before=92000)
+def test_the_gradient_of_an_instance_norm_of_many_images_loses_only_its_faulty_engine(device):
+    assert dict(outcomes("instancenorm_gradient", 1, is_off=False, device=device)).keys() == {2}
 
 
 @pytest.mark.parametrize(("name", "index"), [pair for pair in EXAMPLES if REPRODUCERS[pair[0]][pair[1]].compiles])

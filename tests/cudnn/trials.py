@@ -49,7 +49,8 @@ class Fused:
         for y in plan.outputs:
             actual, wanted = from_gpu(y, arrays[y]), expected[y].astype(np.float64)
             assert np.isfinite(wanted).all()
-            error = np.abs(actual.astype(np.float64) - wanted) / np.abs(wanted).max()
+            with np.errstate(invalid="ignore"):  # poison
+                error = np.abs(actual.astype(np.float64) - wanted) / np.abs(wanted).max()
             if not error.max() <= max(TOLERANCES.get(y.get_data_type().name, 0), LEAST_TOLERANCE):
                 yield f"{y!r} is off by {error.max():.2g} of its largest value"
             elif _memory(y, arrays[y]) != _memory(y, to_gpu(y, actual)):

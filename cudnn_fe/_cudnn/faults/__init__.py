@@ -49,9 +49,7 @@ class CheckedFusion:
         self._fusion = Fusion(self.nodes, definition_of(graph).nodes, target)
         self._faults = _faults_of(target.sm, target.cudnn_version, _off)
         self._reasons: dict[Fault, str | None] = {}
-        for fault in self._faults:
-            if fault.engines is None and (reason := fault.reason(self._fusion)):
-                raise NotSupportedError(reason)
+        _refuse(self._fusion, self._faults)
 
     def objection(self, config: EngineConfig) -> str | None:
         """Why an engine that cuDNN offers must not run the fusion, if it must not."""
@@ -62,6 +60,18 @@ class CheckedFusion:
                 if reason := self._reasons[fault]:
                     return reason
         return None
+
+
+def refuse_attention(graph: Builder, target: Target) -> None:
+    """Raise for a fault in a validated graph's attention, which needs no expansion to be found."""
+    target = with_workarounds(target)
+    _refuse(Fusion([], definition_of(graph).nodes, target), _faults_of(target.sm, target.cudnn_version, _off))
+
+
+def _refuse(fusion: Fusion, faults: list[Fault]) -> None:
+    for fault in faults:
+        if fault.engines is None and (reason := fault.reason(fusion)):
+            raise NotSupportedError(reason)
 
 
 def with_workarounds(target: Target) -> Target:

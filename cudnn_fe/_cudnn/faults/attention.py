@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._cudnn.faults.fusion import is_packed
-from cudnn_fe._cudnn.faults.row import FROM_THE_PEER, FROM_USERS, ON_9_19, ON_9_29, ON_BOTH, Fault
+from cudnn_fe._cudnn.faults.row import FROM_THE_PEER, FROM_USERS, NOT_REPRODUCED, ON_9_19, ON_9_29, ON_BOTH, Fault
 from cudnn_fe._graph.layout import row_major
 from cudnn_fe._ops.attention.problem import ALL, BACKWARD, FORWARD, OPERANDS, SCORE_SHAPED, STATISTICS
 
@@ -76,7 +76,7 @@ FAULTS = [
         harm="has no kernel, or takes the modifier's first step for the scale",
         remedy="a scale of 1 is added",
         is_worked_around=True,
-        seen=ON_BOTH,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "attention_ragged_stats",
@@ -234,6 +234,7 @@ FAULTS = [
         harm="gets DSINK_TOKEN wrong",
         remedy="make Stats ragged too",
         releases=[range(92600, 93000)],
+        seen=ON_9_29,
         source=FROM_THE_PEER,
     ),
     Fault(

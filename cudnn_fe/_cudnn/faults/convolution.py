@@ -20,9 +20,9 @@ from cudnn_fe._cudnn.faults.pointwise import LATE_COLUMN, is_loaded_late
 from cudnn_fe._cudnn.faults.row import (
     ALL_OFFERED,
     COMPILED,
-    FROM_RANDOM_FUSIONS,
     FROM_THE_PEER,
     NEWER,
+    NOT_REPRODUCED,
     OLDER,
     ON_9_19,
     ON_9_29,
@@ -230,11 +230,11 @@ FAULTS = [
         engines=compiled(numbered(4)),
         harm="faults",
         remedy="give it a packed stride",
-        source=FROM_RANDOM_FUSIONS,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "convolution_gradient_copies",
-        graph="conv_dgrad or conv_wgrad with two tensors that are not channels-last, the first no multiple of 256 bytes",
+        graph="conv_dgrad or conv_wgrad with two tensors not channels-last, the first no multiple of 256 bytes",
         finds=around_each(_GRADIENTS, _misaligned_copies),
         engines=COMPILED,
         harm="misplaces its copies of them",
@@ -284,7 +284,7 @@ FAULTS = [
         engines=compiled(OLDER),
         harm="takes in their padding",
         remedy="use another engine",
-        source=FROM_RANDOM_FUSIONS,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "convolution_channel_index",
@@ -293,7 +293,7 @@ FAULTS = [
         engines=compiled(numbered(2)),
         harm="miscounts",
         remedy="use a constant",
-        source=FROM_RANDOM_FUSIONS,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "convolution_filter_index",
@@ -329,7 +329,7 @@ FAULTS = [
         engines=compiled(numbered(8)),
         harm="misreads the mask",
         remedy="use another engine",
-        source=FROM_RANDOM_FUSIONS,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "convolution_forward_input",

@@ -14,7 +14,7 @@ from cudnn_fe._cudnn.faults.fusion import (
     is_in_memory,
     nodes_of,
 )
-from cudnn_fe._cudnn.faults.row import ON_9_19, ON_9_29, ON_BOTH, Fault
+from cudnn_fe._cudnn.faults.row import NOT_REPRODUCED, ON_9_19, ON_9_29, ON_BOTH, Fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -104,7 +104,7 @@ FAULTS = [
         finds=lambda fusion: fusion.tagged("GENSTATS") if fusion.tagged(*POOLING) else (),
         harm="crashes in its heuristics",
         remedy="give each a graph of its own",
-        seen=ON_9_19,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "detached_operation",
@@ -146,7 +146,7 @@ FAULTS = [
         harm="builds a kernel, but it never ends",
         remedy="reduce in a graph of its own",
         gpus=[range(100)],
-        seen=ON_9_19,
+        source="found with 9.19; no test runs it, since it would hang the GPU",
     ),
     Fault(
         "concatenation",
@@ -154,7 +154,7 @@ FAULTS = [
         harm="writes one input to the start of the output, and no other",
         remedy="each input is always copied to its part by a pointwise operation",
         is_worked_around=True,
-        source="found on an H100 with 9.19; cuDNN's own operation is never used",
+        source="found with 9.19",
     ),
     Fault(
         "kernel_cache",
@@ -162,6 +162,6 @@ FAULTS = [
         harm="takes that graph's kernel, whatever options, layouts and shapes it was compiled for",
         remedy="a kernel is always checked for those before it is taken",
         is_worked_around=True,
-        source="found on an H100 with 9.19",
+        source="found with 9.19",
     ),
 ]

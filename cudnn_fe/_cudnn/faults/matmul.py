@@ -16,8 +16,8 @@ from cudnn_fe._cudnn.faults.pointwise import LATE_COLUMN, is_clipped_or_leaky, i
 from cudnn_fe._cudnn.faults.row import (
     ALL_OFFERED,
     END,
-    FROM_RANDOM_FUSIONS,
     FROM_USERS,
+    NOT_REPRODUCED,
     OLDER,
     ON_9_19,
     ON_9_29,
@@ -131,7 +131,7 @@ FAULTS = [
     ),
     Fault(
         "matmul_vector_mask",
-        graph="such a prologue in the mask of a K override, or among several matmuls",
+        graph="a prologue that computes on a row or a column, in the mask of a K override or among several matmuls",
         finds=around_each(MATMUL, _computed_vectors),
         engines=all_but(4),
         harm="misplaces the vector",
@@ -152,7 +152,7 @@ FAULTS = [
         finds=around_sole(MATMUL, _column_major_operands),
         harm="takes it for row-major",
         remedy="lay it out as the result is",
-        source=FROM_RANDOM_FUSIONS,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "matmul_idle_reduction",
@@ -164,7 +164,7 @@ FAULTS = [
     ),
     Fault(
         "matmul_index",
-        graph="a batched matmul, on which GEN_INDEX is wrong but for the last axis",
+        graph="a batched matmul, and gen_index of any axis but the last",
         finds=_outer_indices,
         harm="miscounts",
         remedy="use a constant",
@@ -181,12 +181,12 @@ FAULTS = [
     ),
     Fault(
         "matmul_unpacked_operand",
-        graph="a broadcast operand that is not packed",
+        graph="a matmul, and a broadcast operand that is not packed",
         finds=around_each(MATMUL, lambda k: (u for u in k.uses if _is_broadcast(u) and not is_packed(u.x, row_major))),
         engines=OLDER,
         harm="ignores the strides",
         remedy="pack it",
-        source=FROM_RANDOM_FUSIONS,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "matmul_column",
@@ -195,7 +195,7 @@ FAULTS = [
         engines=OLDER,
         harm="loads it too late, or out of bounds",
         remedy="give it the result's dims",
-        seen=ON_BOTH,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "cublaslt_narrow_tensor",
@@ -208,7 +208,7 @@ FAULTS = [
     ),
     Fault(
         "cublaslt_relu",
-        graph="a ReLU with clips or a slope",
+        graph="a matmul, and a ReLU with clips or a slope",
         finds=nodes_of(("POINTWISE",), is_clipped_or_leaky),
         engines=_CUBLASLT,
         harm="computes a plain ReLU",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._cudnn.faults.fusion import inputs_of, is_in_memory, nodes_of
-from cudnn_fe._cudnn.faults.row import ON_9_19, ON_9_29, ON_BOTH, Fault, numbered
+from cudnn_fe._cudnn.faults.row import NOT_REPRODUCED, ON_9_19, ON_9_29, ON_BOTH, Fault, numbered
 from cudnn_fe._graph.layout import axis_order
 
 TYPE_CHECKING = False
@@ -57,7 +57,7 @@ FAULTS = [
         harm="fails or faults at the launch",
         remedy="they always lie in the workspace",
         is_worked_around=True,
-        source="found on an H100 with 9.19 and 9.29",
+        source="found with 9.19",
     ),
     Fault(
         "norm_slow_axes",
@@ -89,7 +89,7 @@ FAULTS = [
         finds=_broadcast_residuals,
         harm="reads it at full size",
         remedy="give it the dims of X",
-        seen=ON_BOTH,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "norm_fused_gradient",

@@ -15,7 +15,7 @@ from cudnn_fe._cudnn.faults.fusion import (
     is_packed,
     nodes_of,
 )
-from cudnn_fe._cudnn.faults.row import ON_9_19, ON_9_29, ON_BOTH, Fault, all_but, compiled, numbered
+from cudnn_fe._cudnn.faults.row import NOT_REPRODUCED, ON_9_19, ON_9_29, ON_BOTH, Fault, all_but, compiled, numbered
 from cudnn_fe._graph.layout import channels_last, order_of, row_major, span
 from cudnn_fe._graph.storage import Storage
 
@@ -143,7 +143,7 @@ FAULTS = [
         graph="anything but forward arithmetic in FLOAT, on HALF, BFLOAT16 or FLOAT, into a packed and aligned result",
         finds=_unproven,
         engines=numbered(_TENSOR_IR),
-        harm="is not known to be right, and a reduction overwrites the gaps in its result",
+        harm="overwrites the gaps in the result of a reduction, and is not known to get the rest right",
         remedy="use another engine",
         seen=ON_9_29,
     ),
@@ -189,7 +189,7 @@ FAULTS = [
         finds=around_each(CORELESS, _other_shapes),
         harm="walks only one shape",
         remedy="give each shape a graph of its own",
-        seen=ON_BOTH,
+        source=NOT_REPRODUCED,
     ),
     Fault(
         "pointwise_unpacked",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._cudnn.faults.fusion import POOLING, around_each, around_sole, is_packed
 from cudnn_fe._cudnn.faults.pointwise import LATE_COLUMN, is_loaded_late
-from cudnn_fe._cudnn.faults.row import ALL_OFFERED, ON_9_29, ON_BOTH, Fault, numbered
+from cudnn_fe._cudnn.faults.row import ALL_OFFERED, ON_BOTH, Fault, numbered
 from cudnn_fe._graph.layout import channels_last
 
 TYPE_CHECKING = False
@@ -51,7 +51,7 @@ FAULTS = [
         engines=ALL_OFFERED,
         harm="ignores the strides",
         remedy="pack it so",
-        seen=ON_9_29,
+        seen=ON_BOTH,
     ),
     Fault(
         "pooling_column",

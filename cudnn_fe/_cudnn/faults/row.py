@@ -17,8 +17,8 @@ END = 1 << 30  # of a range of GPUs or releases that takes in all later ones
 EVERY = range(END)
 H100 = 90  # the compute capability of the only GPU that the rows were run on
 ON_9_19, ON_9_29, ON_BOTH = (919,), (929,), (919, 929)
-FROM_RANDOM_FUSIONS = "found among random fusions on an H100 with 9.19, but no small graph shows it"
-FROM_THE_PEER = "reported: the peer guards against it"
+NOT_REPRODUCED = "found with 9.19, but no graph in the tests shows it"
+FROM_THE_PEER = "reported: NVIDIA's frontend guards against it"
 FROM_USERS = "reported by cuDNN's users"
 
 
@@ -53,8 +53,8 @@ class Fault:
     """One row. It reads "with `graph`, cuDNN `harm`; `remedy`".
 
     `finds` gives the nodes and tensors at fault in a fusion. They bar `engines`, or without those the whole fusion.
-    If the row `is_worked_around`, the graph is rewritten instead: an expansion finds the row's name in
-    `Target.workarounds`, and `finds` gives only what cannot be rewritten.
+    If the row `is_worked_around`, the graph is rewritten instead, and `finds` gives only what cannot be rewritten.
+    An expansion that does not always rewrite looks for the row's name in `Target.workarounds`.
 
     `gpus` has compute capabilities, and `releases` ranges of versions such as 91900. `seen` has the releases, such as
     919, on which its reproducer goes wrong on an H100, and `source` any other evidence. On the releases in `mended`
