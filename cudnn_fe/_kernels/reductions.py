@@ -125,7 +125,7 @@ class Reduction:
             lines = braced("", self.vectors.declare(loads, steps) + steps.each(self.vectors.fetch(loads) + work))
         else:
             lines = self._stream(loads, work)
-        return totals.clear(stage) + lines + totals.combine(stage) + totals.publish(stage)
+        return totals.clear(stage) + lines + totals.combine(stage, self.teams.members) + totals.publish(stage)
 
     def _stream(self, loads: dict[int, Load], work: list[str]) -> list[str]:
         """Loads the part anew, a batch of vectors at a time."""

@@ -71,9 +71,14 @@ class Teams(NamedTuple):
         return self.per_block if self.side_by_side else 1
 
     @property
+    def near(self) -> int:
+        """How many members of a team share a warp."""
+        return min(self.members, max(WARP // self.spacing, 1))
+
+    @property
     def warps(self) -> int:
         """Over how many warps a team is spread."""
-        return divide_up(self.members, max(WARP // self.spacing, 1))
+        return self.members // self.near
 
 
 def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Teams:

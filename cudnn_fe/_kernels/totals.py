@@ -5,6 +5,7 @@ Value 3 is combined in `total3`, and the bits of its result are left in `row3`. 
 
 from __future__ import annotations
 
+from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import Steps, divide_up, unrolled, when
 from cudnn_fe._kernels.modes import COMBINATIONS, total_type
 from cudnn_fe._kernels.stages import Correction, Stage
@@ -40,12 +41,12 @@ class Totals:
             uses.append((value.input, self._add(place, self.teams.row_lane, term)))
         return uses
 
-    def combine(self, stage: Stage) -> list[str]:
-        """Gives each member its team's totals."""
+    def combine(self, stage: Stage, members: int) -> list[str]:
+        """Gives each of so many neighbouring members their joint totals."""
         teams, lines = self.teams, []
         for place in stage.reductions:
-            self.rooms_used += 1
-            shape = f"{self.combinations[place].combiner}, {teams.per_block}, {teams.members}, {teams.spacing}"
+            self.rooms_used += members > teams.near
+            shape = f"{self.combinations[place].combiner}, {teams.per_block}, {members}, {teams.spacing}"
             room = f"shared_memory() + {self.rooms_used % 2 * self.room_bytes}"
             lines.append(f"combine_in_team<{shape}>(total{place}, team, member, {room});")
         return lines
@@ -58,10 +59,12 @@ class Totals:
     def gather(self, stage: Stage) -> list[str]:
         """Gives each member the totals of all parts. Every block of a row combines them in the same order."""
         teams = self.teams
-        place = f"const Offset other = step * {teams.members} + member;"
-        steps = Steps(divide_up(teams.parts, teams.members), [place], f"other < {teams.parts}")
+        are_few = divide_up(teams.parts, teams.near) * teams.row_lanes <= tuning.GATHERED_TOTALS
+        members = teams.near if are_few else teams.members
+        place = f"const Offset other = step * {members} + member % {members};"
+        steps = Steps(divide_up(teams.parts, members), [place], f"other < {teams.parts}")
         updates = self._each_row([self._add(x, "lane", self._corrected(x, "other")) for x in stage.reductions])
-        return self.clear(stage) + steps.each(updates) + self.combine(stage)
+        return self.clear(stage) + steps.each(updates) + self.combine(stage, members)
 
     def results(self, stage: Stage, of_part: bool = False) -> list[str]:
         count = f"larger({self._count('part')}, SignedOffset(1))" if of_part else str(self.teams.column.size)

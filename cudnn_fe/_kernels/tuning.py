@@ -16,6 +16,7 @@ TEAM_BLOCK = 512  # threads of a block of teams, unless more let a row stay in r
 COLUMN_BYTES = 128  # of neighbouring rows, that one block reduces; half as many where the rows are few
 SPLIT_THREADS = 1024  # on each multiprocessor, that long rows are split to reach
 SPLIT_STEPS = 4  # vectors for each thread, beyond which a row may be split
+GATHERED_TOTALS = 8  # of a row's parts, that a thread reads so that its warp needs no barrier
 CLUSTER_BYTES = 1 << 17  # that a block of a cluster reads, beyond which more blocks repay another launch
 CACHED_BYTES = 1 << 17  # on each multiprocessor, that stay in the cache from one pass to the next
 HELD_ELEMENTS = 48  # of a row, that a thread keeps in registers

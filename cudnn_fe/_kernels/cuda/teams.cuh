@@ -43,16 +43,24 @@ DEVICE void combine_in_team(T (&x)[LANES], u32 team, u32 member, u8* room) {
     constexpr int WARPS = MEMBERS / NEAR, READERS = NEAR < WARPS ? NEAR : WARPS;
     UNROLL for (int lane = 0; lane < LANES; ++lane) x[lane] = combine_in_warp<Op, SPACING, NEAR>(x[lane]);
     if constexpr (WARPS > 1) {
-        T(*parts)[WARPS][TEAMS] = (T(*)[WARPS][TEAMS])room;
+        T(*totals)[LANES][TEAMS] = (T(*)[LANES][TEAMS])room;
         if (member % NEAR == 0) {
-            UNROLL for (int lane = 0; lane < LANES; ++lane) parts[lane][member / NEAR][team] = x[lane];
+            UNROLL for (int lane = 0; lane < LANES; ++lane) totals[member / NEAR][lane][team] = x[lane];
         }
         sync_block();
-        UNROLL for (int lane = 0; lane < LANES; ++lane) {
-            T result = parts[lane][member % READERS][team];
+        if constexpr (LANES == 1) {
+            T result = totals[member % READERS][0][team];
             UNROLL for (int warp = READERS; warp < WARPS; warp += READERS)
-                result = Op::combine(result, parts[lane][warp + member % READERS][team]);
-            x[lane] = combine_in_warp<Op, SPACING, READERS>(result);
+                result = Op::combine(result, totals[warp + member % READERS][0][team]);
+            x[0] = combine_in_warp<Op, SPACING, READERS>(result);
+        } else {  // one member for each lane, since a second barrier costs less than all members doing all lanes
+            for (u32 lane = member; lane < LANES; lane += MEMBERS) {
+                T result = totals[0][lane][team];
+                UNROLL for (int warp = 1; warp < WARPS; ++warp) result = Op::combine(result, totals[warp][lane][team]);
+                totals[0][lane][team] = result;
+            }
+            sync_block();
+            UNROLL for (int lane = 0; lane < LANES; ++lane) x[lane] = totals[0][lane][team];
         }
     }
 }
