@@ -2,18 +2,21 @@
 
 import contextlib
 import multiprocessing
+import os
+import signal
 import sys
 import time
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
 from harness.origin import origin
 
 PARTS = ("calls", "compat", "builds", "import", "models", "growth", "kernels")
+SAVING_SECONDS = 5
 FOLDER = Path(__file__).resolve().parent.parent / "parts"
 
 
@@ -57,7 +60,7 @@ def run_part(module: Path, raw: Path, commit: str, only: str, runner: Connection
 def run_in_turns(
     parts: Sequence[str], results: Path, commit: str, only: str, timeout: float, folder: Path = FOLDER
 ) -> None:
-    """Leaves `PART.json` in `results` for each part that measured something. One that crashes or hangs leaves none."""
+    """Leaves `PART.json` in `results` for each part that measured something. One that crashes leaves none."""
     results.mkdir(parents=True, exist_ok=True)
     spawn, started, start = multiprocessing.get_context("spawn"), {}, time.monotonic()
     try:
@@ -82,6 +85,8 @@ def run_in_turns(
             process.join(timeout)
             if process.is_alive():
                 print(f"{part} did not end in {timeout:g} s", flush=True)
+                os.kill(cast(int, process.pid), signal.SIGINT)  # pytest then saves what it has measured
+                process.join(SAVING_SECONDS)
                 process.kill()
     finally:
         for process, _ in started.values():
