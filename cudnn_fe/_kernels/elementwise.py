@@ -39,7 +39,9 @@ def _flat(values: Values, counter: Counter, threads: int, share: int) -> list[Se
     steps = min(tuning.BYTES_IN_FLIGHT // vector_bytes, share // (lanes * tuning.BUSY_THREADS), _MOST_STEPS)
     for value in values.loop.values:
         if isinstance(value, Resample) and is_pooling(value):  # a window is many loads already
-            lanes, steps = min(lanes, max(shared_window(value, values, Walk((counter,), lanes)), 2)), 1
+            shared = max(shared_window(value, values, Walk((counter,), lanes)), 2)
+            spread = max(power_below(share // tuning.POOLING_THREADS), 2)
+            lanes, steps = min(lanes, shared, spread, tuning.POOLING_LANES), 1
     whole = counter.size - counter.size % lanes
     spans = [(Walk((counter,), lanes), range(0, whole, lanes), power_below(steps))]
     spans.append((Walk((counter,)), range(whole, counter.size), 1))

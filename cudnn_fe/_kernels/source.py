@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cudnn_fe._graph.loops import Kernel, Operand, Reduce
-from cudnn_fe._kernels.code import Section, braced
+from cudnn_fe._kernels import tuning
+from cudnn_fe._kernels.code import WAIT, Section, braced
 from cudnn_fe._kernels.elements import ELEMENTS
 from cudnn_fe._kernels.elementwise import elementwise
 from cudnn_fe._kernels.positions import reach_of
@@ -28,6 +29,7 @@ _PIECES = {
     "teams": "combine",
 }
 _NARROW_REACH = 2**31
+_LET_NEXT_START = "let_next_kernel_start();"
 
 
 class Launch(NamedTuple):
@@ -61,7 +63,7 @@ def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
     else:
         functions, scratch_bytes = {"elementwise": elementwise(loops, multiprocessors)}, 0
     launches = tuple(_launch(name, sections) for name, sections in functions.items())
-    text = "\n".join(line for x in launches for line in _function(x, functions[x.name], kernel.operands))
+    text = "\n".join(_function(x, functions[x.name], kernel.operands, multiprocessors) for x in launches)
     offset = "int" if max(map(reach_of, kernel.loops)) < _NARROW_REACH else "long long"
     types = f"typedef unsigned {offset} Offset;\ntypedef {offset} SignedOffset;\n"
     pieces = [piece(name) for name, pattern in _PIECES.items() if re.search(pattern, text)]
@@ -78,8 +80,8 @@ def _launch(name: str, sections: list[Section]) -> Launch:
     return Launch(name, (blocks, 1, 1), (sections[0].threads, 1, 1), shared_bytes, sections[0].cluster)
 
 
-def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, ...]) -> list[str]:
-    parameters, lines = [], ["let_next_kernel_start();", "const Offset thread = threadIdx.x;"]
+def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, ...], multiprocessors: int) -> str:
+    parameters, lines = [], ["const Offset thread = threadIdx.x;"]
     for number, operand in enumerate(operands):
         bits = ELEMENTS[operand.data_type].bits
         if operand.by_value:
@@ -92,7 +94,11 @@ def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, 
     bounds = f"{launch.block[0]}, {sections[0].resident}" if sections[0].resident > 1 else launch.block[0]
     cluster = f"CLUSTER({launch.cluster}) " if launch.cluster > 1 else ""
     head = f"KERNEL({bounds}) {cluster}{launch.name}({', '.join([*parameters, 'u8* scratch'])})"
-    return braced(head, lines + _choose(sections, 0))
+    body = lines + _choose(sections, 0)
+    # Blocks that start behind a kernel which is itself still waiting settle unevenly over the GPU.
+    if launch.grid[0] * launch.block[0] <= multiprocessors * tuning.EARLY_THREADS:
+        return "\n".join(braced(head, [_LET_NEXT_START, *body]))
+    return "\n".join(braced(head, body)).replace(WAIT, f"{WAIT} {_LET_NEXT_START}")
 
 
 def _choose(sections: list[Section], first: int) -> list[str]:

@@ -90,43 +90,68 @@ def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Te
     column = Counter("column", digits_of(loop, loop.reduced, leader.index))
     side_by_side = fastest(row.digits + column.digits, leader.index) in row.digits
     teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
+    teams = teams._replace(lanes=_lanes(values, teams, multiprocessors))
+    loaded_bytes = sum(max(teams.lanes * values.stored(load).size, 4) for load in values.largest(values.loads.values()))
+    held_steps = max(min(tuning.HELD_ELEMENTS // teams.lanes, tuning.HELD_BYTES // max(loaded_bytes, 1)), 1)
+    element_bytes = values.stored(leader).size
+    teams = _sized(teams, held_steps, element_bytes, passes, multiprocessors)
+    most_steps = held_steps if passes > 1 else tuning.UNSPLIT_STEPS
+    if passes > 1 and teams.members == _LARGEST_BLOCK and 4 * teams.groups < 3 * multiprocessors:
+        most_steps //= 2  # a few busy blocks would leave much of the GPU idle
+    if teams.steps <= most_steps:
+        return _filled(teams)
+    is_beyond_cache = row.size * column.size * element_bytes > multiprocessors * tuning.CACHED_BYTES
+    cluster = _clustered(teams, held_steps) if sm >= 90 and passes > 1 and is_beyond_cache else None
+    return cluster or _split(teams, passes, multiprocessors)
+
+
+def _lanes(values: Values, teams: Teams, multiprocessors: int) -> int:
+    """Side by side, each lane has totals of its own to combine, so vectors are short."""
     lanes = math.gcd(values.lanes(values.accesses, teams.walk), teams.walk.counters[0].size)
-    vector_bytes = lanes * values.stored(leader).size
-    loaded_bytes = sum(max(lanes * values.stored(load).size, 4) for load in values.largest(values.loads.values()))
-    steps = min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // lanes, tuning.HELD_BYTES // max(loaded_bytes, 1))
-    teams = _sized(teams._replace(lanes=lanes), max(steps, 1), vector_bytes, passes, multiprocessors)
-    return _split(teams, vector_bytes, passes, sm, multiprocessors)
+    if not teams.side_by_side:
+        return lanes
+    is_small = teams.row.size * teams.column.size < tuning.ROW_LANES * multiprocessors * tuning.TEAM_THREADS
+    return min(lanes, tuning.ROW_LANES // (2 if is_small else 1))
 
 
-def _sized(teams: Teams, steps: int, vector_bytes: int, passes: int, multiprocessors: int) -> Teams:
-    """Members take so many `steps`, since small teams combine quickly; fewer if the GPU needs more threads."""
+def _sized(teams: Teams, held_steps: int, element_bytes: int, passes: int, multiprocessors: int) -> Teams:
+    """Members take several steps each, since small teams combine quickly; fewer if the GPU needs more threads."""
     count, vectors = teams.row.size // teams.row_lanes, teams.column.size // teams.column_lanes
-    needed = divide_up(vectors, steps)
-    wanted = max(needed, divide_up(multiprocessors * tuning.TEAM_THREADS, count))
+    vector_bytes = teams.lanes * element_bytes
+    steps = min(tuning.TEAM_VECTORS, tuning.TEAM_ELEMENTS // teams.lanes, held_steps)
+    wanted = max(divide_up(vectors, steps), power_below(multiprocessors * tuning.TEAM_THREADS // count))
     if teams.side_by_side:
-        is_narrow = count * vector_bytes * _LARGEST_CLUSTER < multiprocessors * tuning.COLUMN_BYTES
-        abreast = min(power_above(count), tuning.COLUMN_BYTES // (2 if is_narrow else 1) // vector_bytes, WARP)
-        most = tuning.TEAM_BLOCK // abreast
+        are_few = count * vector_bytes < multiprocessors * tuning.COLUMN_BYTES // 8
+        abreast = min(power_above(count), tuning.COLUMN_BYTES // (2 if are_few else 1) // vector_bytes, WARP)
+        most = tuning.COLUMN_BLOCK // abreast
     else:
         abreast, wanted = 1, max(wanted, min(tuning.TEAM_BYTES // vector_bytes, WARP))
-        most = _LARGEST_BLOCK if passes > 1 and tuning.TEAM_BLOCK < needed <= _LARGEST_BLOCK else tuning.TEAM_BLOCK
+        most = _LARGEST_BLOCK if passes > 1 or count <= multiprocessors else tuning.BLOCK
     members = min(power_above(min(wanted, vectors)), most)
     threads = tuning.BLOCK if count * members >= 4 * multiprocessors * tuning.BUSY_THREADS else tuning.SMALL_BLOCK
     return teams._replace(members=members, per_block=max(abreast, threads // members))
 
 
-def _split(teams: Teams, vector_bytes: int, passes: int, sm: int, multiprocessors: int) -> Teams:
-    """Long rows are shared among blocks: those of a cluster if they are enough, since that saves a launch."""
-    if teams.steps <= 2 * tuning.SPLIT_STEPS:
-        return teams
-    to_fill = multiprocessors * tuning.SPLIT_THREADS // (teams.groups * teams.threads)
-    parts = min(to_fill, divide_up(teams.steps, tuning.SPLIT_STEPS))
-    row_bytes = teams.steps * teams.threads * vector_bytes  # of a block's rows
-    to_cache = 1  # the parts that let a later pass find its elements in the cache
-    if passes > 1 and teams.groups * row_bytes > multiprocessors * tuning.CACHED_BYTES:
-        to_cache = min(divide_up(2 * row_bytes, tuning.CACHED_BYTES), 2 * teams.members)
-    cluster = min(max(power_below(parts), power_above(to_cache)), _LARGEST_CLUSTER)
-    fills_gpu = 4 * teams.groups * cluster >= 3 * multiprocessors
-    if sm >= 90 and to_cache <= 2 * cluster and (fills_gpu or row_bytes <= cluster * tuning.CLUSTER_BYTES):
-        return teams._replace(parts=cluster, is_cluster=cluster > 1)
-    return teams._replace(parts=divide_up(teams.steps, divide_up(teams.steps, max(parts, to_cache))))
+def _filled(teams: Teams) -> Teams:
+    """A team with idle members takes shorter vectors, if those come out even and so need no guard."""
+    shorter = teams._replace(lanes=max(teams.lanes // 4, 1))
+    is_better = teams.steps == 1 and shorter.part_size == teams.column.size < teams.part_size
+    return shorter if is_better and shorter.lanes > 1 else teams
+
+
+def _clustered(teams: Teams, held_steps: int) -> Teams | None:
+    """The blocks of a cluster keep a long row in their registers together, so that it is read once."""
+    for members in [teams.members] if teams.side_by_side else [tuning.BLOCK, _LARGEST_BLOCK // 2, _LARGEST_BLOCK]:
+        parts = power_above(divide_up(teams._replace(members=members).steps, held_steps))
+        if parts <= _LARGEST_CLUSTER:
+            return teams._replace(members=members, parts=parts, is_cluster=True)
+    return None
+
+
+def _split(teams: Teams, passes: int, multiprocessors: int) -> Teams:
+    """Many short parts fill the GPU evenly. Columns and later passes pay more for each part, so they get fewer."""
+    small = teams if teams.side_by_side else teams._replace(members=min(teams.members, tuning.BLOCK))
+    threads = multiprocessors * tuning.SPLIT_THREADS // (2 if teams.side_by_side else 1) // (2 if passes > 1 else 1)
+    parts = max(threads // (small.groups * small.threads), 1)
+    steps = max(divide_up(small.steps, parts), tuning.SPLIT_ELEMENTS // teams.column_lanes, 2)
+    return small._replace(parts=divide_up(small.steps, steps)) if steps < small.steps else teams

@@ -22,6 +22,8 @@ def on_host(name, change=str):
     sketch = case.sketch()
     generated = generate(sketch.kernel(), case.sm, case.multiprocessors)
     assert all(x.shared_bytes <= 48 << 10 and x.grid[0] % x.cluster == 0 for x in generated.launches)
+    assert "in a cluster" not in name or generated.launches[0].cluster > 1
+    assert "in two launches" not in name or len(generated.launches) == 2
     generated = generated._replace(source=change(generated.source))
     assert_like_oracle(sketch, host_runner.run(sketch.kernel(), generated, sketch.buffers()), case.slack)
 
@@ -38,7 +40,7 @@ def test_on_the_host(name):
         ("odd bias", r"position < \d+", "true", "stray"),
         ("bias", r"load\(p0, ", "load(p0, 1 + ", "misaligned|stray"),
         ("to channels-last", r"    sync_block\(\);", "", "Not equal"),
-        ("long sum in a cluster", r"    sync_cluster\(\);", "", "Not equal"),
+        ("group norm in a cluster", r"    sync_cluster\(\);", "", "Not equal"),
     ],
 )
 def test_the_host_catches_a_mistake(name, right, wrong, complaint):
@@ -62,11 +64,11 @@ def test_on_the_gpu(name):
     "name",
     [
         *("special HALF", "functions of INT64", "casts of FP8_E4M3", "numbers and indices", "both layouts"),
-        *("every reduction of columns", "group norm", "position of the maximum", "bilinear"),
+        *("every reduction of columns", "group norm in a cluster", "position of the maximum", "bilinear"),
     ],
 )
 def test_nvrtc_builds_it(name, sm):
-    generated = generate(CASES[name].sketch().kernel(), sm, 132)
+    generated = generate(CASES[name].sketch().kernel(), sm, CASES[name].multiprocessors)
     cubin = compile_cubin(generated.source, sm)
     assert cubin.startswith(b"\x7fELF") and all(x.name.encode() in cubin for x in generated.launches)
     assert "#include" not in generated.source
