@@ -47,7 +47,5 @@ def read_raw(path: Path) -> Part | None:
 
     tables: Tables = {}
     for (table, way, workload), values in samples.items():
-        if way != "nothing":  # which is the baseline of the other ways
-            value = median(values) - median(samples.get((table, "nothing", workload), [0]))
-            tables.setdefault(table, {}).setdefault(way, {})[workload] = float(f"{value:.5g}")
+        tables.setdefault(table, {}).setdefault(way, {})[workload] = float(f"{median(values):.5g}")
     return Part(raw["machine_info"], raw["is_complete"], ratios_of(tables), tables)

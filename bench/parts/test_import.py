@@ -1,12 +1,12 @@
-"""What importing costs: a whole interpreter's life, less that of one which imports nothing."""
+"""What importing costs. A new interpreter times itself, since its start varies by more than our import takes."""
 
 import subprocess
 import sys
+from statistics import median
 
 import pytest
 
 WAYS = {
-    "nothing": "pass",
     "peer": "import cudnn",
     "ours": "import cudnn_fe",
     "ours, and a first Graph": "import cudnn_fe; cudnn_fe.Graph()",
@@ -14,8 +14,12 @@ WAYS = {
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_import(measure, turn, tmp_path, way):
-    def run(_):
-        subprocess.run([sys.executable, "-c", WAYS[way]], check=True, cwd=tmp_path)
+def test_import(measure, note, turn, tmp_path, way):
+    program = f"import time; start = time.perf_counter(); {WAYS[way]}; print(time.perf_counter() - start)"
+    seconds = []
 
-    measure("import", "import", way, run, calls=1, rounds=7)
+    def run(_):
+        seconds.append(float(subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path)))
+
+    measure("an interpreter's life", "import", way, run, calls=1, rounds=5)
+    note("import", "import", way, median(seconds) * 1e6)

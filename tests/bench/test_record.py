@@ -32,8 +32,7 @@ def save_raw(path, timings, is_complete=True):
 
 
 def save_imports(root, ours, is_complete=True):
-    """The peer takes 60 ms, beyond the interpreter's own 10."""
-    seconds = {"nothing": 0.01, "peer": 0.07, "ours": 0.01 + ours}
+    seconds = {"peer": 0.06, "ours": ours}
     save_raw(root / "import.json", [timing("import", "import", *item) for item in seconds.items()], is_complete)
 
 
