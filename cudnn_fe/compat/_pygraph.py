@@ -209,10 +209,13 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     @translated
     def get_engine_and_knobs_at_index(self, index: int) -> tuple[int, dict[enums.knob_type, int]]:
+        engine: int | None
         if self._loaded is None:
             engine, knobs = self._core.get_engine_and_knobs_at_index(index)
         else:
             engine, knobs = self._plan(index).engine, self._plan(index).knobs
+        if engine is None:
+            raise UsageError("the plan that was deserialized has kernels of cudnn_fe's, and so no one engine")
         return engine, {enums.spelled(kind): value for kind, value in knobs.items()}
 
     def get_workspace_size(
