@@ -121,7 +121,7 @@ class Graph(StagedMethods, Subgraph):
         """Declare a tensor that keeps one value or array, such as a weight, so that calls need not pass it.
 
         The plan keeps a GPU array alive and reads it in place. It copies a host array when it is built.
-        Work on such copies alone is done once, as is work on GPU arrays that are `frozen`: a promise not to change them.
+        Work on such copies alone is done once. So is work on a GPU array that is `frozen`, and so must never change.
         """
         return constant(self, value, name, frozen, overrides)
 
@@ -375,7 +375,12 @@ class Plan(Launcher):
         return f"Plan(({inputs}) -> ({outputs}), {engines}, workspace_size={self.workspace_size}, path={self.path!r})"
 
     def _link(self, contents: PlanContents) -> None:
-        self._contents, placed, compiled, recipe = contents, contents.placed, contents.compiled, contents.compiled.recipe
+        self._contents, placed, compiled, recipe = (
+            contents,
+            contents.placed,
+            contents.compiled,
+            contents.compiled.recipe,
+        )
         roles = {tensor: f"input {index}" for index, tensor in enumerate(contents.inputs)}
         roles |= {tensor: f"output {index}" for index, tensor in enumerate(contents.outputs)}
         labels = {x: roles.get(x, "constant") + (f" {x.name!r}" if x.name else "") for x in placed.arguments}

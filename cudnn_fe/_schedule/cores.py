@@ -1,4 +1,4 @@
-"""Decides which operations are cuDNN's, and gives those a form that has an engine: by other views, or else by copies."""
+"""Decides which operations are cuDNN's, and gives those a form with an engine: by other views, or else by copies."""
 
 from __future__ import annotations
 
@@ -165,7 +165,9 @@ def _is_matrix(x: View) -> bool:
 def _result_types(op: Op) -> list[DataType]:
     """Its own, and those that it could be stored in first, without saturating."""
     source = op.operands[0].data_type
-    others = [DataType.FLOAT, source] if source in REALS else [DataType.INT32 if source in _INTEGERS else DataType.FLOAT]
+    others = (
+        [DataType.FLOAT, source] if source in REALS else [DataType.INT32 if source in _INTEGERS else DataType.FLOAT]
+    )
     return list(dict.fromkeys([op.result.data_type, *([source] if source is DataType.DOUBLE else others)]))
 
 

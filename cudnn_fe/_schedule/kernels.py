@@ -78,7 +78,7 @@ class _Tracer:
         """Each loop gives its store to an earlier one that visits the same memory, if it fits that one's axes."""
         hosts: list[Trace] = []
         visitors: defaultdict[Memory, list[int]] = defaultdict(list)
-        for guest in sorted(reversed(traces), key=lambda x: not x.reduced):
+        for guest in sorted(traces[::-1], key=lambda x: not x.reduced):
             shared = [x for x in guest.visited if x.elements > 1 or x in self.writers]
             for index in sorted({index for x in shared for index in visitors[x][-_MOST_HOSTS:]})[-_MOST_HOSTS:]:
                 if both := self.joined(hosts[index], guest):

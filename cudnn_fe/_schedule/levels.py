@@ -25,7 +25,7 @@ def levels_of(works: Sequence[Op | CudnnPart]) -> list[Level]:
     for work in works:
         earliest = max((places[writers[x]] for x in work.reads if x in writers), default=0)
         places[work] = earliest + isinstance(work, CudnnPart)
-    # An operation moves down to the kernel that reads it. So does work on arguments alone, whose result then lives less.
+    # An operation moves down to the kernel that reads it. Work on arguments alone waits for its core, to save memory.
     for work in reversed(works):
         if isinstance(work, Op) and work.result.memory.is_intermediate:
             own = readers[work.result.memory]

@@ -117,7 +117,10 @@ class Trace:
         mode, compute_type = options.pop("mode"), options.pop("compute_data_type")
         if mode is PointwiseMode.IDENTITY:
             return self._cast(operands[0], y.data_type)
-        inputs = tuple(self._value(x) for x in operands)
+        # The first reduction to be reached settles the reduced axes, and the latest has the most work behind it.
+        for x in sorted(operands, key=lambda x: -self._writers.get(x.memory, op).node):
+            self._value(x)
+        inputs = tuple(map(self._value, operands))
         return self._add(loops.Apply(mode, inputs, compute_type, y.data_type, tuple(sorted(options.items()))))
 
     def _concatenate(self, op: Op, y: View) -> int | None:
@@ -165,9 +168,14 @@ class Trace:
             loops.WindowAxis(_index(place), size, step, *(value.as_integer_ratio() for value in values))
             for place, size, step, values in zip(views[1:], x.dim[2:], x.stride[2:], geometry, strict=True)
         )
-        modes, types = (options["resampling_mode"], options["padding_mode"]), (options["compute_data_type"], y.data_type)
+        modes, types = (
+            (options["resampling_mode"], options["padding_mode"]),
+            (options["compute_data_type"], y.data_type),
+        )
         gives_position = op.outputs[0][0] == "index"
-        return self._add(loops.Resample(*modes, self._operand(x.memory), _index(views[0]), axes, *types, gives_position))
+        return self._add(
+            loops.Resample(*modes, self._operand(x.memory), _index(views[0]), axes, *types, gives_position)
+        )
 
 
 def _index(x: View) -> loops.Index:

@@ -151,6 +151,23 @@ def test_a_plan_file_of_version_1_still_opens(device, since):
     assert_computes(plan, sample(profile()).compile())
 
 
+def folding_sample(device):
+    g = fe.Graph("sample", HALF, device=device)
+    weight = g.exp(g.constant(np.arange(2048, dtype=np.float16).reshape(64, 32) / -512, "w"))
+    g.softmax(g.matmul(g.tensor([16, 64], name="x"), weight)).set_output(True)
+    return g
+
+
+def test_a_plan_file_of_version_2_still_opens(device, since):
+    """It was compiled as that of version 1 was, for CUDA 12. It has kernels of ours, and folds a constant."""
+    where = device if isinstance(device, fe.DeviceProfile) else fe.DeviceProfile.from_device(device)
+    library = fe._backend.library
+    is_native = (where.name, library.cudnn_version(), library.cudnn_cuda_major()) == (profile().name, 91900, 12)
+    plan = fe.Plan.load(SAMPLES / "version2.plan", device=device, rebuild=not is_native)
+    assert (since()[2] == 0) == is_native and plan.name.endswith("+kernel") and "once, to fold" in plan.explain()
+    assert_computes(plan, folding_sample(profile()).compile())
+
+
 def command(tmp_path, *arguments):
     return python(tmp_path, "-m", "cudnn_fe", *arguments)
 

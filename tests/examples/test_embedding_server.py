@@ -15,11 +15,8 @@ import pytest
 import torch
 from aiohttp.test_utils import TestClient, TestServer
 from bert import torch_encoder
+from interpreter import scheduled
 from support import has_gpu, profile, unavailable
-
-from cudnn_fe._compile.linking import cudnn_support, partition
-from cudnn_fe._compile.options import CompileOptions
-from cudnn_fe._compile.placing import place
 
 SOURCE = os.environ.get("CUDNN_FE_TEST_MINILM") or minilm.MODEL
 SENTENCES = [
@@ -77,7 +74,7 @@ def test_the_vectors_are_those_of_sentence_transformers(embedder):
 
 @pytest.mark.cudnn
 def test_a_layer_is_seven_parts_without_a_copy(embedder):
-    parts = partition(cudnn_support(place(embedder.encoder.graph(8, 32)), CompileOptions()))
+    parts = scheduled(embedder.encoder.graph(8, 32)).call
     layer = ["matmul", "sdpa", "matmul", "layernorm", "matmul", "matmul", "layernorm"]
     assert [part.ops[0].label for part in parts] == ["layernorm", *layer * 6]
 

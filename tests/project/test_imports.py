@@ -26,8 +26,6 @@ LAYERS = [
 DOORS = {"compat": {"cudnn_fe", "cudnn_fe._api.dialect"}, "torch": {"cudnn_fe"}}
 # The package offers its public subpackages as attributes, and loads each when it is first asked for.
 ON_DEMAND = {("cudnn_fe", "cudnn_fe.compat"), ("cudnn_fe", "cudnn_fe.torch")}
-# Imports against the order. Delete each line with its import.
-EXCEPTIONS = {("cudnn_fe._schedule.emitter", "cudnn_fe._cudnn.faults.pointwise")}
 CYTHON_IMPORT = re.compile(r"^ *((?:from \S+ )?)c?import (\([^)]*\)|[^#\n]*)", re.MULTILINE)
 
 
@@ -83,7 +81,7 @@ def cycle_in(imports):
 
 def test_imports_run_one_way():
     rows = {part: row for row, parts in enumerate(LAYERS) for part in parts}
-    assert {x[:2] for x in between_parts() if rows[part_of(x.importer)] >= rows[part_of(x.module)]} == EXCEPTIONS
+    assert [x for x in between_parts() if rows[part_of(x.importer)] >= rows[part_of(x.module)]] == []
 
 
 def test_no_part_takes_a_private_name_of_another():

@@ -28,7 +28,9 @@ def scheduled(g, with_epilogues=True):
 def labels(parts):
     """For each part, whose it is and what it does."""
     owners = ["ours" if isinstance(part, KernelPart) else "cuDNN" for part in parts]
-    return [" ".join([f"{x}:", *dict.fromkeys(op.label for op in part.ops)]) for x, part in zip(owners, parts, strict=True)]
+    return [
+        " ".join([f"{x}:", *dict.fromkeys(op.label for op in part.ops)]) for x, part in zip(owners, parts, strict=True)
+    ]
 
 
 def interpret(plan, values):

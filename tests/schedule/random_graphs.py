@@ -132,7 +132,8 @@ class SmoothGrower(Grower):
         if len(x.dim) == 4:
             y = self.convolved(x)
             definition_of(self.g).resolve()
-            return self.g.mul(self.rng.choice([self.batchnorm, self.unary])(y), (9 * x.dim[1]) ** -0.5)
+            y = self.g.mul(self.batchnorm(y) if self.rng.random() < 0.5 else y, (9 * x.dim[1]) ** -0.5)
+            return self.rng.choice([y, self.unary(y)])
 
     def pooling(self, x):
         return self.pooled(x, [mode for mode in Resample if mode is not Resample.NOT_SET])
@@ -208,7 +209,9 @@ class ExactGrower(Grower):
 
     def convolution(self, x):
         if len(x.dim) == 4:
-            return self.small(self.convolved(self.g.identity(x).set_dim(x.dim).set_data_type(HALF), HALF).set_data_type(FLOAT))
+            return self.small(
+                self.convolved(self.g.identity(x).set_dim(x.dim).set_data_type(HALF), HALF).set_data_type(FLOAT)
+            )
 
     def pooling(self, x):
         return self.typed(self.pooled(x, [Resample.MAXPOOL, Resample.NEAREST]))

@@ -1,12 +1,15 @@
-"""Graphs that are not one fusion, through `compile`."""
+"""Scheduled graphs, through `compile`. CUDNN_FE_TEST_GRAPHS sets the number of random ones on the GPU."""
+
+import os
 
 import numpy as np
 import pytest
 from random_graphs import random_graph
-from support import FLOAT, HALF, assert_close, channels_last, nhwc, profile, random_inputs, run, verify
+from support import FLOAT, HALF, INT32, assert_close, channels_last, nhwc, profile, random_inputs, run, verify
 
 import cudnn_fe as fe
 
+ADD = fe.ReductionMode.ADD
 ROUNDED_TWICE = 6e-3  # HALF at the cuts, which the reference does not round, and again at the output
 
 
@@ -61,12 +64,159 @@ def test_what_is_not_one_fusion_compiles(device, name):
     assert verify(g, [y], tolerance=ROUNDED_TWICE).path in (None, "replay")
 
 
+BOOLEAN, DOUBLE, INT64 = fe.DataType.BOOLEAN, fe.DataType.DOUBLE, fe.DataType.INT64
+
+
+def typed(x, data_type):
+    return x.set_data_type(data_type)
+
+
+def norm_gradient(g):
+    statistics = [g.tensor([1, 35, 1, 1], None, FLOAT) for _ in range(3)]
+    return g.batchnorm_backward(g.tensor([4, 35, 3, 5]), g.tensor([4, 35, 3, 5]), *statistics)[0]
+
+
+ORDINARY = {
+    "HALF times INT64": lambda g: g.mul(g.tensor([2, 77, 64]), g.tensor([2, 77, 1], None, INT64)),
+    "a cast of INT64": lambda g: g.identity(g.tensor([5, 7], None, INT64)),
+    "a comparison of INT64": lambda g: typed(g.cmp_lt(g.tensor([5, 7], None, INT64), 1), BOOLEAN),
+    "INT32 plus 1": lambda g: typed(g.add(g.tensor([9], None, INT32), 1), INT32),
+    "a sum of DOUBLE": lambda g: typed(g.reduction(g.tensor([9, 33], None, DOUBLE), mode=ADD).set_dim([9, 1]), DOUBLE),
+    "a product": lambda g: g.reduction(g.tensor([9, 3]), mode=fe.ReductionMode.MUL_NO_ZEROS).set_dim([9, 1]),
+    "a mask of rank 1": lambda g: g.binary_select(g.tensor([3, 21]), 0.0, g.tensor([21], None, BOOLEAN)),
+    "a mask of keys": lambda g: g.binary_select(g.tensor([2, 3, 5, 16]), 0.0, g.tensor([2, 1, 1, 16], None, BOOLEAN)),
+    "a softmax of rank 2": lambda g: g.softmax(g.tensor([1, 1000])),
+    "a vector times a matrix": lambda g: g.matmul(g.tensor([64]), g.tensor([64, 24])),
+    "matrices times a vector": lambda g: g.matmul(g.tensor([3, 5, 64]), g.tensor([64])),
+    "a vector times a vector": lambda g: g.matmul(g.tensor([33]), g.tensor([33])),
+    "a matmul of INT32": lambda g: typed(g.matmul(g.tensor([5, 7], None, INT32), g.tensor([7, 3], None, INT32)), INT32),
+    "a bias on many images": lambda g: g.add(g.tensor([513, 513, 3, 3]), g.tensor([1, 513, 1, 1])),
+    "a batch norm of 35 channels": lambda g: g.batchnorm(
+        g.tensor([8, 35, 12, 10]), *(g.tensor([1, 35, 1, 1], None, FLOAT) for _ in range(2)), 1e-5
+    )[0],
+    "its gradient": norm_gradient,
+}
+
+
+@pytest.mark.parametrize("name", ORDINARY)
+def test_ordinary_graphs_compile(device, name):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    assert verify(g, [ORDINARY[name](g)]).path in (None, "replay")
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.quick(24)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("CUDNN_FE_TEST_GRAPHS", 150))))
 def test_random_graphs_match_the_reference(seed):
-    g, outputs = random_graph(seed, 0, steps=3)
-    print(g, g.compile().explain(), sep="\n")
-    verify(g, outputs, tolerance=ROUNDED_TWICE)
+    g, _, draw, tolerance = random_graph(seed, 0)
+    plan = g.compile()
+    print(g, plan.explain(), sep="\n")
+    for call in (0, 1):
+        values = draw(plan.inputs, call)
+        expected = fe.reference.evaluate(g, values)
+        for x, actual in run(plan, values).items():
+            assert_close(actual, expected[x], x.data_type, tolerance, repr(x))
+    assert plan.path == "replay"
+
+
+@pytest.mark.cudnn
+@pytest.mark.parametrize("sm", [80, 90, 100])
+@pytest.mark.parametrize("seed", range(0, 24, 3))
+def test_our_kernels_build_for_a_profile_and_come_back_from_a_file(sm, seed):
+    plan = random_graph(seed + sm * 3, profile(sm))[0].compile()
+    assert "kernel" in plan.name
+    assert fe.Plan.from_bytes(plan.to_bytes(), device=profile(sm)).explain(source=True) == plan.explain(source=True)
+
+
+@pytest.mark.cudnn
+def test_source_is_shown_on_request_and_has_no_name_of_the_users():
+    g = fe.Graph("secret */ graph", HALF, device=profile())
+    y = g.tanh(g.tensor([5, 7], name="secret\n#error"), name="secret_node")
+    plan = g.compile(outputs=[y.set_name("secret_output")])
+    source = [line for line in plan.explain(source=True).splitlines() if line.startswith("  |")]
+    assert any("tanh(" in line for line in source) and not any("secret" in line for line in source)
+    assert "part 0: kernel\n  tanh (secret_node)\n  launches" in plan.explain() and "|" not in plan.explain()
+    assert (plan.engine, plan.knobs) == (None, {})
+    assert g.compile(engine=plan.engine, knobs=plan.knobs).name == "kernel"
+
+
+def scaled_by_constant(device, array, **options):
+    g = fe.Graph(io_data_type=FLOAT, device=device)
+    g.mul(g.tensor([3, 8]), g.exp(g.constant(array, **options))).set_output(True)
+    return g
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("frozen", [False, True])
+def test_only_a_frozen_gpu_constant_is_folded(frozen):
+    import cupy
+
+    x, w = cupy.ones((3, 8), np.float32), cupy.arange(8, dtype=np.float32)
+    plan = scaled_by_constant(0, w, frozen=frozen).compile()
+    assert_close(plan(x).get()[2], np.exp(np.arange(8)), FLOAT, 1e-6)
+    w -= 1
+    assert_close(plan(x).get()[2], np.exp(np.arange(8) - (not frozen)), FLOAT, 1e-6)
+    assert ("once" in plan.explain()) == frozen
+
+
+@pytest.mark.gpu
+def test_plans_that_share_a_build_fold_their_own_constants(since):
+    import cupy
+
+    arrays = [np.full(8, value, np.float32) for value in (1, 2)]
+    plans = [scaled_by_constant(0, array).compile() for array in arrays]
+    assert since() == (1, 0, 1)
+    plans.append(fe.Plan.from_bytes(plans[0].to_bytes()))
+    for plan, value in zip(plans, (1, 2, 1), strict=True):
+        assert_close(plan(cupy.ones((3, 8), np.float32)).get(), np.full((3, 8), np.exp(value)), FLOAT, 1e-6)
+
+
+@pytest.mark.cudnn
+def test_a_cache_filled_from_json_serves_a_graph_with_constants(folder):
+    g = scaled_by_constant(profile(), np.ones(8, np.float32))
+    fe.Graph.from_json(g.to_json(), device=profile()).compile()
+    fe.cache.clear()
+    fe.cache.configure(never_build=True)
+    assert "once" not in g.compile().explain()
+    fe.cache.configure(never_build=False)
+    assert "once, to fold 256 bytes of constants" in g.compile().explain()
+
+
+@pytest.mark.gpu
+def test_a_pointwise_plan_may_write_over_its_input():
+    import cupy
+
+    values = np.random.default_rng(0).standard_normal((515, 1031)).astype(np.float32)
+    x, g = cupy.asarray(values), fe.Graph(io_data_type=FLOAT)
+    g.compile(outputs=[g.relu(g.add(g.tensor_like(x), 0.5))]).execute(x, x)
+    np.testing.assert_array_equal(x.get(), np.maximum(values + np.float32(0.5), 0))
+
+
+@pytest.mark.gpu
+def test_a_long_sum_gives_the_same_bits_each_time():
+    import cupy
+
+    values = np.random.default_rng(0).standard_normal(3_000_001).astype(np.float32)
+    x, g = cupy.asarray(values), fe.Graph(io_data_type=FLOAT)
+    plan = g.compile(outputs=[g.reduction(g.tensor_like(x), mode=ADD).set_dim([1])])
+    (total,) = {plan(x).item() for _ in range(20)}
+    assert total == pytest.approx(values.sum(dtype=np.float64), abs=0.05)
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_more_than_2_to_the_31_elements():
+    import cupy
+
+    rows, columns, byte = 4099, 524_309, fe.DataType.INT8
+    g = fe.Graph(io_data_type=byte)
+    y = g.add(g.tensor([rows, 1]), g.tensor([1, columns]))
+    total = g.reduction(y, mode=ADD).set_dim([rows, 1]).set_data_type(INT64)
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-50, 50, (rows, 1), np.int8), rng.integers(-50, 50, (1, columns), np.int8)
+    sums, totals = g.compile(outputs=[y, total])(cupy.asarray(a), cupy.asarray(b))
+    assert sums.size > 2**31 and bool((sums == cupy.asarray(a) + cupy.asarray(b)).all())
+    np.testing.assert_array_equal(totals.get(), a.astype(np.int64) * columns + b.sum())
 
 
 @pytest.mark.cudnn
@@ -97,8 +247,8 @@ def test_a_plan_tells_of_its_parts():
 @pytest.mark.cudnn
 def test_what_cannot_run_is_named():
     g, y = mlp(profile())
-    y = g.reduction(y, mode=fe.ReductionMode.MUL_NO_ZEROS, name="product").set_dim([32, 1])
-    with pytest.raises(fe.NotSupportedError, match="reduction node 'product' cannot run"):
+    y = g.block_scale_quantize(y, block_size=32, name="blocks")[0].set_data_type(fe.DataType.FP8_E4M3)
+    with pytest.raises(fe.NotSupportedError, match="block_scale_quantize node 'blocks' cannot run"):
         g.compile(outputs=[y])
 
 
@@ -116,10 +266,8 @@ def test_autotuning_times_fusing_against_splitting():
     g, y = mlp(0)
     plan = verify(g, [y], tolerance=ROUNDED_TWICE, autotune=True, heuristics=[fe.HeurMode.FALLBACK])
     seconds = plan._contents.compiled.details["seconds"]
-    assert (
-        len(plan._contents.compiled.choices)
-        == {"fused": 2, "split": 4}[min(("fused", "split"), key=seconds.__getitem__)]
-    )
+    assert {"fused", "split"} <= seconds.keys()
+    assert len(plan.name.split("+")) == {"fused": 2, "split": 4, "whole": 1}[min(seconds, key=seconds.__getitem__)]
 
 
 @pytest.mark.gpu
