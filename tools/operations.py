@@ -33,7 +33,7 @@ RAN = {
     "DBN_WEIGHT": "after `conv_dgrad` and `relu_backward`",
     "GENSTATS": "after `conv_fprop`",
     "INSTANCENORM": "alone",
-    "INSTANCENORM_BACKWARD": "alone, for one image",
+    "INSTANCENORM_BACKWARD": "alone",
     "LAYERNORM": "alone",
     "LAYERNORM_BACKWARD": "alone",
     "MATMUL": _ALONE,

@@ -14,6 +14,7 @@ from cudnn_fe._backend.limits import NESTING
 from cudnn_fe._backend.text import parse_json
 from cudnn_fe._compile.arguments import own_tensors
 from cudnn_fe._compile.placing import UndoOnFailure, destination
+from cudnn_fe._cudnn.faults import refuse_attention
 from cudnn_fe._graph import document
 from cudnn_fe._graph.attributes import Input, Option, Output, given_fields
 from cudnn_fe._graph.builder import definition_of
@@ -106,10 +107,12 @@ def infer(graph: Graph) -> None:
 
 
 def check_attention(graph: Graph, dynamic_shapes: bool) -> None:
-    """Apply attention's rules of support to a validated graph, which otherwise wait for the build."""
-    for node in definition_of(graph).nodes:
-        if node.operation.tag.startswith("SDPA"):
-            node.check_support(Target(destination(graph).sm, cudnn_version(), dynamic_shapes))
+    """Apply attention's limits and faults to a validated graph, which otherwise wait for the build."""
+    if nodes := [node for node in definition_of(graph).nodes if node.operation.tag.startswith("SDPA")]:
+        target = Target(destination(graph).sm, cudnn_version(), dynamic_shapes)
+        for node in nodes:
+            node.check_support(target)
+        refuse_attention(graph, target)
 
 
 def compile_after(

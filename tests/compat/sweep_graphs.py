@@ -88,7 +88,7 @@ def norm(s):
     kind = s.pick([None, "FLOAT"]) if by_row else "FLOAT"
     x, scale = s.input(dim, layout), s.input(parameter, layout, kind)
     statistics = [dim[0], 1, 1, 1] if by_row else [dim[0] if method == "instancenorm" else 1, c, 1, 1]
-    if s.pick([0, 0, 1]) and method != "instancenorm":  # whose backward faults in cuDNN 9.19, so that we refuse it
+    if s.pick([0, 0, 1]) and method != "instancenorm":  # whose backward faults on the peer's engine with cuDNN 9.19
         saved = {"inv_variance": s.input(statistics, layout, "FLOAT", (0.5, 2))}
         saved |= (
             {"has_dbias": s.pick([True, False])}

@@ -9,6 +9,7 @@ from support import HALF, TOLERANCES, profile, verify
 from survey import outcomes
 
 import cudnn_fe as fe
+import cudnn_fe.compat as cudnn
 from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._cudnn import faults
 from cudnn_fe._cudnn.faults.fusion import Fusion
@@ -88,6 +89,17 @@ def test_a_row_without_engines_refuses_the_graph_before_cudnn_sees_it(name):
     g.validate()
     with pytest.raises(fe.NotSupportedError, match=f"the fault {name}"):
         faults.CheckedFusion(g, target_of(faults.TABLE[name]))
+
+
+@pytest.mark.cudnn
+def test_compat_refuses_a_fault_of_attention_when_it_validates():
+    properties = cudnn.create_device_properties(profile().to_json())
+    g = cudnn.pygraph("g", cudnn.data_type.HALF, *[cudnn.data_type.FLOAT] * 2, device_property=properties)
+    q, k, v = (g.tensor([1, 2, 64, 64], [8192, 4096, 64, 1]) for _ in range(3))
+    o, _ = g.sdpa(q, k, v, generate_stats=False, attn_scale=-0.1)
+    o.set_output(True).set_dim(q.get_dim()).set_stride(q.get_stride())
+    with pytest.raises(cudnn.cudnnGraphNotSupportedError, match="attention_negative_scale"):
+        g.validate()
 
 
 def test_only_engines_that_split_k_are_barred_for_it():

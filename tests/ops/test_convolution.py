@@ -179,7 +179,7 @@ def test_rules(w, options, message):
 def test_a_filter_past_32_bit_offsets_is_refused():
     g = fe.Graph(io_data_type=HALF, device=fe.DeviceProfile.named("h100"))
     y = g.conv_fprop(nhwc(g, (1, 65536, 1, 1)), nhwc(g, (32768, 65536, 1, 1)))
-    with pytest.raises(fe.NotSupportedError, match="W has 2147483648 elements"):
+    with pytest.raises(fe.NotSupportedError, match="a filter of 2\\^31 elements or more"):
         g.compile(outputs=[y], single_fusion=True)
 
 
@@ -187,5 +187,5 @@ def test_a_filter_past_32_bit_offsets_is_refused():
 def test_an_unconnected_operation_is_refused_rather_than_left_out():
     g = fe.Graph(io_data_type=HALF, device=profile())
     outputs = [convolution(g, "fprop", *GEOMETRIES["same"]), g.relu(nhwc(g, (2, 24, 9, 9)), name="apart")]
-    with pytest.raises(fe.NotSupportedError, match="'apart': it shares no result with conv_fprop node"):
+    with pytest.raises(fe.NotSupportedError, match="'apart': with an operation that shares no result"):
         g.compile(outputs=outputs, single_fusion=True)

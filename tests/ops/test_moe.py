@@ -3,7 +3,6 @@ import pytest
 from support import HALF, INT32, assert_invalid, assert_reference, column_major, exact_graph, profile, verify
 
 import cudnn_fe as fe
-from cudnn_fe._graph.expansion import Target, primitives
 
 Mode = fe.MoeGroupedMatmulMode
 ROWS, WEIGHT = 64, (3, 128, 128)
@@ -11,12 +10,12 @@ STARTS = [0, 10, 10, 40, 41, 50]  # two batches of three experts, one of them id
 ORDER = np.random.default_rng(0).permutation(ROWS).reshape(1, ROWS, 1)
 
 
-def routed(g, mode, weight=None, index_type=fe.DataType.INT64):
+def routed(g, mode, weight=None):
     """The result, and the routing's tensors with their values."""
     token = g.tensor([1, ROWS // 2 if mode is Mode.GATHER else ROWS, 128])
     weight = weight or g.tensor(WEIGHT, column_major(WEIGHT))
     arrays = [np.reshape(STARTS, (-1, 1, 1)), ORDER // 2, ORDER % 2][: 1 + mode.value]
-    types = [INT32, index_type if mode is Mode.GATHER else INT32, INT32]
+    types = [INT32, fe.DataType.INT64 if mode is Mode.GATHER else INT32, INT32]
     routing = {g.tensor(array.shape, data_type=kind): array for array, kind in zip(arrays, types, strict=False)}
     return g.moe_grouped_matmul(token, weight, *routing, mode=mode, top_k=2 * (mode is Mode.SCATTER)), routing
 
@@ -36,13 +35,6 @@ def test_int4_weights(device):
         g, Mode.NONE, g.block_scale_dequantize(weight, scale, block_size=[128, 1]).set_data_type(HALF)
     )
     verify(g, [result], routing)
-
-
-def test_gathering_by_int32_is_refused_where_it_faults():
-    g = fe.Graph(io_data_type=HALF)
-    routed(g, Mode.GATHER, index_type=INT32)
-    with pytest.raises(fe.NotSupportedError, match="make that INT64"):
-        primitives(g, Target(90, 91900))
 
 
 @pytest.mark.cudnn

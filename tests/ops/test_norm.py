@@ -14,7 +14,6 @@ from support import (
 
 import cudnn_fe as fe
 from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.expansion import Target, primitives
 
 TRAINING = fe.NormFwdPhase.TRAINING
 IMAGE, CHANNELS = (4, 32, 6, 6), (1, 32, 1, 1)
@@ -115,13 +114,6 @@ def test_other_forward_norms(device, kind, training):
 def test_instancenorm_backward(device):
     g = fe.Graph(io_data_type=HALF, device=device)
     verify(g, g.instancenorm_backward(nhwc(g, (1, 32, 8, 8)), nhwc(g, (1, 32, 8, 8)), *per_channel(g, 3)))
-
-
-def test_instancenorm_backward_of_a_batch_is_refused_where_it_faults():
-    g = fe.Graph(io_data_type=HALF)
-    backward(g, "instancenorm")
-    with pytest.raises(fe.NotSupportedError, match="faults on more than one image, and X has 4"):
-        primitives(g, Target(90, 91900))
 
 
 @pytest.mark.quick(4)

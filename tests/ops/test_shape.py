@@ -50,7 +50,8 @@ def test_a_result_cannot_be_sliced_within_its_fusion(is_output):
     g = fe.Graph(io_data_type=HALF, device=profile())
     result = g.exp(g.tensor([4, 8])).set_output(is_output).set_name("e")
     g.relu(g.slice(result, slices=np.s_[:2, :])).set_output(True)
-    with pytest.raises(fe.NotSupportedError, match="it needs tensor 'e' as dims .2, 8."):
+    reason = "outputs of different dims" if is_output else "it needs tensor 'e' as dims .2, 8."
+    with pytest.raises(fe.NotSupportedError, match=reason):
         g.compile(single_fusion=True)
 
 

@@ -8,6 +8,7 @@ from attention_memory import Memory
 from attention_oracle import mismatches, random_data, solve
 
 import cudnn_fe as fe
+from cudnn_fe._cudnn.faults import with_workarounds
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.expansion import Target, primitives
 from cudnn_fe._ops.attention import rules
@@ -54,7 +55,7 @@ def by_primitives(c, data, target):
     data = data | {"stats": data["stats"].nan_to_num(neginf=0)}
     evaluation = Evaluation(arrays(g, tensors, data))
     with np.errstate(all="ignore"):
-        for node in primitives(g, target):
+        for node in primitives(g, with_workarounds(target)):
             evaluation.compute(node)
             if node.name.startswith("div") and not c.backward:
                 weights = evaluation.values[node.port("OUT_0")]
@@ -80,7 +81,7 @@ def test_formula_primitives_and_pytorch_agree(c, monkeypatch):
 def test_backward_in_older_releases(version):
     c = Case(backward=True, s_kv=100, right=0)
     data, expected = prepared(c)
-    nodes = primitives(define(c)[0], Target(90, version))
+    nodes = primitives(define(c)[0], with_workarounds(Target(90, version)))
     modes = {node.attributes.mode.name for node in nodes if node.operation.tag == "POINTWISE"}
     assert ("CMP_LT" in modes) == (version <= 91500) and ("IDENTITY" in modes) == (version >= 90600)
     assert not mismatches(c, by_primitives(c, data, Target(90, version)), expected)

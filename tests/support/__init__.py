@@ -226,9 +226,11 @@ def verify(g, outputs, given=(), tolerance=None, **options):
 
 
 def verify_every_engine(g, outputs, given=(), tolerance=None):
-    """`verify`, and on a GPU again with each other engine that may run the graph whole. Returns those that may."""
-    first = verify(g, outputs, given, tolerance)
-    if "parts" in first._contents.compiled.details:
+    """`verify`, and on a GPU again with each engine that may run the graph as one fusion. Returns those that may."""
+    verify(g, outputs, given, tolerance)
+    try:
+        first = verify(g, outputs, given, tolerance, single_fusion=True)
+    except fe.NotSupportedError:
         return set()
     planner = EngineCandidates(first._contents.placed)
     planner.add_heuristics(DEFAULT_HEURISTICS)

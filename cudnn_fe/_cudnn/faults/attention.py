@@ -12,7 +12,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from cudnn_fe._cudnn.faults.row import Finder
+    from cudnn_fe._cudnn.faults.fusion import Finder
     from cudnn_fe._ops.attention.problem import Problem
 
 _HOPPER = [range(90, 100)]

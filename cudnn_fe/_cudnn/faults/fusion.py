@@ -15,11 +15,12 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable, Iterator
 
-    from cudnn_fe._cudnn.faults.row import Finder
     from cudnn_fe._graph.expansion import Target
     from cudnn_fe._graph.layout import Shape
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes
+
+    Finder = Callable[["Fusion"], Iterable[object]]
 
 MATMUL, CONVOLUTIONS, POOLING = ("MATMUL",), ("CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD"), ("RESAMPLE",)
 CORELESS = ("POINTWISE", "REDUCTION")

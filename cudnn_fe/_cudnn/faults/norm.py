@@ -11,8 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from cudnn_fe._cudnn.faults.fusion import Fusion
-    from cudnn_fe._cudnn.faults.row import Finder
+    from cudnn_fe._cudnn.faults.fusion import Finder, Fusion
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes
 

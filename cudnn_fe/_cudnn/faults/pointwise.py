@@ -23,8 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
 
-    from cudnn_fe._cudnn.faults.fusion import Fusion, Kernel, Use
-    from cudnn_fe._cudnn.faults.row import Finder
+    from cudnn_fe._cudnn.faults.fusion import Finder, Fusion, Kernel, Use
     from cudnn_fe._graph.layout import Shape
     from cudnn_fe._graph.node import Node
 
@@ -33,7 +32,7 @@ _HAVE_OWN_ENGINES = ("MATMUL", "CONV", "RESAMPLE", "NORM", "SDPA", "BN_")  # par
 _PROVEN_TYPES = (DataType.HALF, DataType.BFLOAT16, DataType.FLOAT)
 _LARGEST_FLOAT = 3.4028234663852886e38
 _MOST_BLOCKS = 65535  # on the axes of a kernel's grid that batches and columns take
-LONGEST_ROW = 32 * _MOST_BLOCKS
+_LONGEST_ROW = 32 * _MOST_BLOCKS
 # The row's graph, wherever the older generator runs.
 LATE_COLUMN = "a column in binary_select, in a backward mode, or in a result that is broadcast further"
 
@@ -45,10 +44,10 @@ def is_loaded_late(use: Use, inner: int, is_alone: bool = False) -> bool:
     x, result = use.x, use.node.port("OUT_0").dim
     is_column = x.dim[inner] == 1 < use.full[inner]
     is_early = result != use.full and max(x.dim) > 1 and (is_column or (is_alone and x.dim != result))
-    return is_early or (is_column and not takes_column(use.node.attributes.mode, use.port, x.dim))
+    return is_early or (is_column and not _takes_column(use.node.attributes.mode, use.port, x.dim))
 
 
-def takes_column(mode: PointwiseMode, port: str, dim: Shape) -> bool:
+def _takes_column(mode: PointwiseMode, port: str, dim: Shape) -> bool:
     if mode.name.endswith("_BWD"):
         return port == "IN_1" and max(dim) == 1
     return mode is not PointwiseMode.BINARY_SELECT or max(dim) == 1
@@ -158,8 +157,8 @@ FAULTS = [
     ),
     Fault(
         "pointwise_grid",
-        graph=f"more than {_MOST_BLOCKS:,} matrices or {LONGEST_ROW:,} columns at rank 3",
-        finds=_of_rank(3, lambda node, dim: dim[0] > _MOST_BLOCKS or dim[2] > LONGEST_ROW),
+        graph=f"more than {_MOST_BLOCKS:,} matrices or {_LONGEST_ROW:,} columns at rank 3",
+        finds=_of_rank(3, lambda node, dim: dim[0] > _MOST_BLOCKS or dim[2] > _LONGEST_ROW),
         engines=all_but(_TENSOR_IR),
         harm="builds a kernel that cannot be launched",
         remedy="fold the elements into rows",

@@ -6,12 +6,10 @@ from cudnn_fe._backend.enums import BehaviorNote
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Sequence
+    from collections.abc import Callable, Sequence
 
     from cudnn_fe._cudnn.engines import EngineConfig
-    from cudnn_fe._cudnn.faults.fusion import Fusion
-
-    Finder = Callable[[Fusion], Iterable[object]]
+    from cudnn_fe._cudnn.faults.fusion import Finder, Fusion
 
 END = 1 << 30  # of a range of GPUs or releases that takes in all later ones
 EVERY = range(END)

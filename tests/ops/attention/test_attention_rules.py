@@ -4,8 +4,9 @@ import pytest
 from attention_cases import Case, define
 
 import cudnn_fe as fe
+from cudnn_fe._cudnn.faults import CheckedFusion
 from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.expansion import Target, primitives
+from cudnn_fe._graph.expansion import Target
 from cudnn_fe._ops.attention.rules import RULES
 
 BACKWARD = Case(backward=True)
@@ -49,26 +50,26 @@ REFUSALS = [
     refused("K, .* multiples of 16 bytes", Case(), lambda tensors, a: tensors["k"].set_alignment(2)),
     refused("Stats, .* must be FLOAT", Case(statistics=("stats",)), retyped("stats", "HALF")),
     refused("Bias, .* floating type", Case(bias="qk"), retyped("bias", "BOOLEAN")),
-    refused("with one query, .* would be misread", Case(s_q=1, bias="bh")),
-    refused("with one query, .* repeat it for each key", Case(s_q=1, modifier="per batch and head")),
-    refused("Bias, .* so narrow", Case(bias="qk"), retyped("bias", "INT8")),
-    refused("Bias, .* less than a byte", BACKWARD.but(bias="qk"), retyped("bias", "INT4")),
+    refused("attention_value_per_head", Case(s_q=1, bias="bh")),
+    refused("one query, .* repeat it for each key", Case(s_q=1, modifier="per batch and head")),
+    refused("attention_narrow_bias", Case(bias="qk"), retyped("bias", "INT8")),
+    refused("attention_narrow_gradient", BACKWARD.but(bias="qk"), retyped("bias", "INT4")),
     refused("Q, .* is FP8; use sdpa_fp8", Case(), retyped("q", "FP8_E4M3")),
     refused("K, .* is not FP8", FP8, retyped("k", "HALF")),
     refused("one data type", Case(), retyped("v", "BFLOAT16")),
     refused("Q can hold 4294967296 elements.* INT64", RAGGED.but(b=128, s_q=8192, h_q=64)),
-    refused("Stats, .* misread", BACKWARD, restrided("stats", 256, 1, 4, 1)),
-    refused("Stats, .* miswritten", Case(statistics=("stats",)), restrided("stats", 256, 1, 4, 1), version=91100),
-    refused("only together and without Stats", Case(statistics=("logit_max",))),
-    refused("only together and without Stats", Case(statistics=("stats", "logit_max", "score_sum_exp"))),
+    refused("attention_reads_unpacked_stats", BACKWARD, restrided("stats", 256, 1, 4, 1)),
+    refused("attention_writes_unpacked", Case(statistics=("stats",)), restrided("stats", 256, 1, 4, 1), version=91100),
+    refused("attention_max_and_sum", Case(statistics=("logit_max",))),
+    refused("attention_max_and_sum", Case(statistics=("stats", "logit_max", "score_sum_exp"))),
     refused("a sink excludes Max", Case(sink=True, statistics=("logit_max", "score_sum_exp"))),
     refused("not positive", Case(), lambda tensors, a: a.Attn_scale.__init__(-0.5)),
-    refused("with Dropout_mask, dQ and dK are wrong", BACKWARD.but(dropout="mask")),
-    refused("DSINK_TOKEN is too small", BACKWARD.but(dropout="random", sink=True)),
-    refused("dBias is wrong unless", BACKWARD.but(bias="hq", dbias=True)),
-    refused("FP8 with dropout_probability", FP8.but(dropout="random")),
-    refused("FP8 with Bias", FP8_BACKWARD.but(bias="qk")),
-    refused("pad the 72 queries", FP8_BACKWARD.but(s_q=72)),
+    refused("attention_dropout_mask", BACKWARD.but(dropout="mask")),
+    refused("attention_sink_with_dropout", BACKWARD.but(dropout="random", sink=True)),
+    refused("attention_partial_dbias", BACKWARD.but(bias="hq", dbias=True)),
+    refused("attention_fp8_features", FP8.but(dropout="random")),
+    refused("attention_fp8_features", FP8_BACKWARD.but(bias="qk")),
+    refused("attention_fp8_last_queries", FP8_BACKWARD.but(s_q=72)),
     refused("only one of K and V", FP8_BACKWARD.but(h_k=1)),
     refused("ALiBi needs a causal mask", Case(alibi=True)),
     refused("slopes for 33554432 heads", Case(alibi=True, bottom_right=True, right=0, h_q=1 << 25)),
@@ -82,8 +83,8 @@ REFUSALS = [
     refused("takes no ragged Stats", RAGGED_BACKWARD.but(ragged_stats=True), sm=120),
     refused("K and V of equal dims", RAGGED_BACKWARD.but(d_v=32), sm=80),
     refused("ragged tensors exclude dBias", RAGGED_BACKWARD.but(bias="hqk", dbias=True), sm=100),
-    refused("reads out of bounds.* before 9.26.0; this is 9.19.0", RAGGED_BACKWARD.but(sink=True)),
-    refused("DSINK_TOKEN would be wrong", RAGGED_BACKWARD.but(sink=True), version=92900),
+    refused("reads out of bounds", RAGGED_BACKWARD.but(sink=True)),
+    refused("attention_ragged_sink_gradient", RAGGED_BACKWARD.but(sink=True), version=92900),
     refused("only some heads", ONE_QUERY, lambda tensors, a: tensors["o"].set_ragged_offset(None)),
     refused("power of two", Case(padding=True, paged="v", page_size=12)),
     refused("multiplier of Q needs cuDNN 9.24", RAGGED, multiplied),
@@ -94,7 +95,7 @@ REFUSALS = [
     refused("UNIFIED implementation excludes SEQ_LEN_Q", Case(padding=True, implementation="UNIFIED"), version=91400),
     refused("Block_mask needs .* excludes Bias", Case(block_mask=True, bias="qk")),
     refused("only on sm10x", Case(block_mask=True)),
-    refused("Block_mask gives wrong results", Case(block_mask=True), sm=100),
+    refused("attention_block_mask", Case(block_mask=True), sm=100),
     refused("more than one query or key", BACKWARD.but(s_q=1, s_kv=1)),
     refused("dBias excludes a scale in GPU memory", BACKWARD.but(bias="hqk", dbias=True, scale="device")),
     refused("dBias takes head sizes", BACKWARD.but(bias="hqk", dbias=True, d_qk=192, d_v=128), sm=100),
@@ -115,8 +116,8 @@ REFUSALS = [
     refused("O, .* must be FP8", FP8, retyped("o", "HALF")),
     refused("no BOTTOM_RIGHT mask", FP8.but(bottom_right=True, right=0)),
     refused("multiples of 64", FP8_BACKWARD.but(bottom_right=True, right=0, s_kv=100), sm=100),
-    refused("': attention is faulty", Case(), version=91001),
-    refused("FP8 attention is faulty", FP8, version=91000),
+    refused("attention_in_9_10", Case(), version=91001),
+    refused("attention_fp8_in_9_10", FP8, version=91000),
     refused("a left bound alone", Case(s_kv=1025, left=9), version=91400),
 ]
 
@@ -125,7 +126,8 @@ def lowered(c, edit, target):
     g, tensors = define(c)
     if edit:
         edit(tensors, definition_of(g).nodes[0].declared)
-    return primitives(g, target)
+    g.validate()
+    return CheckedFusion(g, target).nodes
 
 
 @pytest.mark.parametrize(("message", "c", "edit", "target"), REFUSALS)
