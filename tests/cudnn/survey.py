@@ -28,21 +28,21 @@ def _listed(name, index, device):
 
 
 def _engines(name, index, is_off, device):
-    """Each engine that may run the graph: the place of its best configuration, and whether the row is about it."""
+    """Each engine that may run the graph, and whether the row is about it."""
     with _switch(name, index, is_off):
         candidates, engines = _listed(name, index, device)._stages.candidates, faults.TABLE[name].engines
-        places = {config.name: place for place, config in enumerate(candidates)}
-        best = {config.engine: config for config in reversed(list(candidates.passing()))}
-        return {engine: (places[x.name], not engines or engines.include(x)) for engine, x in sorted(best.items())}
+        return {config.engine: not engines or engines.include(config) for config in candidates.passing()}
 
 
-def _run(name, index, is_off, device, place):
+def _run(name, index, is_off, device, engine):
+    """With the first of the engine's configurations that builds, as a user's build would."""
     with _switch(name, index, is_off):
         g = _listed(name, index, device)
-        g.build_plan_at_index(place)
+        g.deselect_engines([config.name for config in g._stages.candidates if config.engine != engine])
+        g.build_plans()
     if isinstance(device, fe.DeviceProfile):
         return Outcome("right", "only built")
-    problems = "; ".join(REPRODUCERS[name][index].mismatches(g, staged_plan(g, place)))
+    problems = "; ".join(REPRODUCERS[name][index].mismatches(g, staged_plan(g, None)))
     return Outcome("wrong", problems) if problems else Outcome("right")
 
 
@@ -55,9 +55,9 @@ def outcomes(name, index, is_off, device=0, only_the_rows=False):
     if isinstance(engines, Outcome):
         yield None, engines
         return
-    for engine, (place, is_the_rows) in engines.items():
+    for engine, is_the_rows in engines.items():
         if is_the_rows or not only_the_rows:
-            yield engine, _sandbox.call(_run, name, index, is_off, device, place)
+            yield engine, _sandbox.call(_run, name, index, is_off, device, engine)
 
 
 def _report(name, index):

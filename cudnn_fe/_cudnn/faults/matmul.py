@@ -119,7 +119,7 @@ FAULTS = [
         harm="gives wrong values, if the kernel compiles",
         remedy="select in a graph of its own",
         releases=[range(92000, END)],
-        seen=ON_9_29,
+        source="found with 9.29, but no graph in the tests shows it",
     ),
     Fault(
         "matmul_vector_prologue",
