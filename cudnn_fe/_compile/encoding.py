@@ -92,7 +92,7 @@ class _Decoder:
         steps: list[Step] = []
         choices: list[EngineChoice | KernelChoice] = []
         for entry in data["steps"]:
-            sources = [self.source(*source, size) for source in entry["sources"]]
+            sources = [self.source(size, *source) for source in entry["sources"]]
             steps.append(Step(self.code(entry), sources, entry["workspace_offset"], entry["after"], entry["overrides"]))
             if "module" in entry:
                 choices.append(KernelChoice(self.blobs[entry["text"]].decode()))
@@ -110,8 +110,8 @@ class _Decoder:
             self.codes[key] = engines.deserialize(self.blobs[entry["plan"]], self.placed.where)
         return self.codes[key]
 
-    def source(self, uid: int, kind: str, datum: Any, offset: int, workspace_size: int) -> Source:
-        size = workspace_size
+    def source(self, size: int, uid: int, kind: str, datum: Any, offset: int) -> Source:
+        """`size` is that of the workspace."""
         if kind == ARGUMENT:
             size = self.slots[datum := self.positions[datum]].size
         elif kind == FOLDED:

@@ -59,7 +59,7 @@ def _copy_into(graph: Builder, original: PlacedGraph) -> dict[Tensor_attributes,
     twins = dict(zip(original.definition.tensors(), definition_of(graph).tensors(), strict=True))
     written = original.definition.written()
     for tensor, twin in twins.items():
-        Storage(twin).array = Storage(tensor).array
+        Storage(twin).array, Storage(twin).is_frozen = Storage(tensor).array, Storage(tensor).is_frozen
         if tensor in written and tensor.is_virtual and declaration_of(tensor)[1] == ():
             twin.set_stride(())
     return twins
@@ -72,9 +72,9 @@ def may_adapt(placed: PlacedGraph) -> bool:
 
 def reshaped(compiled: CompiledGraph, built: PlacedGraph, wanted: PlacedGraph) -> CompiledGraph | None:
     """`wanted` with the engine and kernels that were compiled for `built`, or None if it needs others."""
-    if len(compiled.choices) != 1 or not may_adapt(wanted):
+    if "parts" in compiled.details or not may_adapt(wanted):
         return None
-    fusion, (choice,) = LoweredFusion(wanted), compiled.choices
+    fusion, (choice,) = LoweredFusion(wanted), compiled.engines
     has_own_kernel = BehaviorNote.RUNTIME_COMPILATION in choice.notes
     may_override = has_own_kernel and not compiled.workspace_size
     if may_override and (step := overridden(compiled.step_graph.steps[0], LoweredFusion(built), fusion)):

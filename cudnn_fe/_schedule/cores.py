@@ -44,7 +44,8 @@ class _Core(Emitter):
 
     def matmul(self, op: Op) -> None:
         """Overrides become masks, since cuDNN honours them only within attention."""
-        ports, (a, b, c) = dict(op.inputs), _as_matrices(*op.operands[:2], op.result)
+        ports = dict(op.inputs)
+        a, b, c = _as_matrices(ports["a"], ports["b"], op.result)
         if depth := ports.get("k_override"):
             a, b = self.masked(a, -1, depth, 0.0), self.masked(b, -2, depth, 0.0)
         limits = [(axis, ports[port]) for axis, port in ((-2, "m_override"), (-1, "n_override")) if port in ports]

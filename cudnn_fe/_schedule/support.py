@@ -18,10 +18,10 @@ _GENERATED = ("POINTWISE", "REDUCTION", "RESAMPLE", "CONCATENATE")
 class AllowList(Protocol):
     """What cuDNN may fuse with a core."""
 
-    TAKE_AN_EPILOGUE: Collection[str]
-    EPILOGUES: Collection[PointwiseMode]
-    PROLOGUES: Collection[PointwiseMode]
-    RESULT_TYPES: Collection[DataType]
+    TAKE_AN_EPILOGUE: frozenset[str]
+    EPILOGUES: frozenset[PointwiseMode]
+    PROLOGUES: frozenset[PointwiseMode]
+    RESULT_TYPES: frozenset[DataType]
     LONGEST_EPILOGUE: int
 
 

@@ -158,7 +158,7 @@ def test_a_failed_compile_gives_reasons_and_a_remedy_and_loses_nothing():
     x = g.tensor([2, 8, 4, 4])
     y = g.reduction(x, mode=fe.ReductionMode.MUL).set_dim([1, 8, 1, 1])
     with pytest.raises(fe.NotSupportedError, match=r"(?s)engine \d+: NOT_SUPPORTED.*Remedy: .*channels-last"):
-        g.compile(outputs=[y])
+        g.compile(outputs=[y], single_fusion=True)
     assert y.get_is_virtual() and not x.has_uid()
     x.set_stride([128, 1, 32, 8])
 

@@ -209,7 +209,7 @@ def test_a_senseless_setting_is_an_error(tmp_path, monkeypatch, name, value):
 
 def test_builds_in_parallel_return_futures(device, since):
     bad = fe.Graph(io_data_type=fe.DataType.FLOAT, device=device)
-    bad.reduction(bad.tensor([2, 8, 4, 4]), mode=fe.ReductionMode.MUL_NO_ZEROS).set_dim([1, 8, 1, 1]).set_output(True)
+    bad.identity(bad.tensor([3, 5], None, fe.DataType.FP4_E2M1)).set_output(True)
     graphs = [fusion(device, 16), convolution(device), fusion(device, 16), bad]
     *futures, failed = fe.compile_all(graphs)
     with pytest.raises(fe.InvalidGraphError, match="has been built"):

@@ -59,7 +59,7 @@ def test_inference():
     [
         ([1, 3, 4], [1, 5, 6], "A has size 4 on axis 2, but B has size 5 on axis 1"),
         ([2, 3, 4], [3, 4, 6], "A has size 2 on axis 0, but B has size 3 on axis 0"),
-        ([4], [4, 6], "A has rank 1"),
+        ([4], [5, 6], "A has size 4 on axis 0, but B has size 5 on axis 0"),
     ],
 )
 def test_rules(a, b, message):

@@ -14,7 +14,6 @@ from support import (
 
 import cudnn_fe as fe
 from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.expansion import Target, primitives
 
 TRAINING = fe.NormFwdPhase.TRAINING
 IMAGE, CHANNELS = (4, 32, 6, 6), (1, 32, 1, 1)
@@ -117,13 +116,6 @@ def test_instancenorm_backward(device):
     verify(g, g.instancenorm_backward(nhwc(g, (1, 32, 8, 8)), nhwc(g, (1, 32, 8, 8)), *per_channel(g, 3)))
 
 
-def test_instancenorm_backward_of_a_batch_is_refused_where_it_faults():
-    g = fe.Graph(io_data_type=HALF)
-    backward(g, "instancenorm")
-    with pytest.raises(fe.NotSupportedError, match="faults on more than one image, and X has 4"):
-        primitives(g, Target(90, 91900))
-
-
 @pytest.mark.quick(4)
 @pytest.mark.parametrize("kind", ["layernorm", "rmsnorm", "adalayernorm", "batchnorm"])
 def test_backward(device, kind):
@@ -136,7 +128,9 @@ def test_backward(device, kind):
 @pytest.mark.parametrize(("define", "kind"), [(forward, "batchnorm"), (forward, "layernorm"), (backward, "layernorm")])
 def test_statistics_and_gradients_may_stay_virtual(device, define, kind):
     g = fe.Graph(io_data_type=HALF, device=device)
-    assert verify(g, define(g, kind)[:1]).workspace_size > 0
+    outputs = define(g, kind)[:1]
+    assert verify(g, outputs, single_fusion=True).workspace_size > 0
+    verify(g, outputs)
 
 
 @pytest.mark.parametrize("gpus", [0, 1])

@@ -167,7 +167,8 @@ def test_gen_index_after_a_matmul_is_right_or_refused(device, batch, axis):
     product = g.matmul(g.tensor([batch, 48, 64]), g.tensor([batch, 64, 40]))
     y = g.add(product, g.gen_index(product, axis=axis)).set_output(True)
     if batch > 1 and axis < 2:
-        with pytest.raises(fe.NotSupportedError, match="GEN_INDEX is wrong but for the last axis"):
+        with pytest.raises(fe.NotSupportedError, match="the fault matmul_index"):
             g.build()
     else:
-        verify(g, [y])
+        verify(g, [y], single_fusion=True)
+    verify(g, [y])
