@@ -125,7 +125,7 @@ def test_a_busy_stream_does_not_hold_up_another():
 def test_a_small_memset_becomes_a_kernel(channels, memsets):
     g, x = fe.Graph(io_data_type=fe.DataType.FLOAT), image(2, channels, 2, 2).float()
     y = g.reduction(g.tensor_like(x), mode=fe.ReductionMode.ADD).set_dim([1, channels, 1, 1])
-    plan = g.compile(outputs=[y])
+    plan = g.compile(outputs=[y], single_fusion=True)
     assert (plan.path, plan._contents.compiled.recipe.memset_count()) == ("replay", memsets)
     for memory in [torch.full((1, channels + 8, 1, 1), 7.0, device="cuda") for _ in range(2)]:
         plan.execute(x, memory[:, 4:-4])

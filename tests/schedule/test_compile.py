@@ -116,7 +116,8 @@ def test_random_graphs_match_the_reference(seed):
         expected = fe.reference.evaluate(g, values)
         for x, actual in run(plan, values).items():
             assert_close(actual, expected[x], x.data_type, tolerance, repr(x))
-    assert plan.path == "replay"
+    # Some of cuBLASLt's kernels for odd sizes cannot be patched, and are captured anew.
+    assert plan.path == "replay" or fe.BehaviorNote.CUBLASLT_DEPENDENCY in plan.notes, plan.path_reason
 
 
 @pytest.mark.cudnn

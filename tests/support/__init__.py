@@ -14,6 +14,7 @@ import pytest
 
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
+from cudnn_fe._compile.fusions import is_refusal
 from cudnn_fe._compile.options import DEFAULT_HEURISTICS
 from cudnn_fe._cudnn.candidates import EngineCandidates
 from cudnn_fe._graph.builder import definition_of
@@ -230,7 +231,9 @@ def verify_every_engine(g, outputs, given=(), tolerance=None):
     verify(g, outputs, given, tolerance)
     try:
         first = verify(g, outputs, given, tolerance, single_fusion=True)
-    except fe.NotSupportedError:
+    except fe.Error as error:
+        if not is_refusal(error):
+            raise
         return set()
     planner = EngineCandidates(first._contents.placed)
     planner.add_heuristics(DEFAULT_HEURISTICS)
