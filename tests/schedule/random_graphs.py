@@ -6,9 +6,10 @@ numbers, so that it may cast, compare and round, and must still equal the refere
 
 import math
 import random
+import sys
 
 import numpy as np
-from support import BFLOAT16, FLOAT, HALF, INT32, channels_last, random_values, row_major
+from support import BFLOAT16, FLOAT, HALF, INT32, assert_close, channels_last, random_values, row_major, run
 
 import cudnn_fe as fe
 from cudnn_fe._graph.builder import definition_of
@@ -257,3 +258,24 @@ def random_graph(seed, device, steps=4):
         return {x: draw(x, np.random.default_rng([seed, index])) for index, x in enumerate(inputs)}
 
     return g, outputs, values, 0 if is_exact else TOLERANCES[data_type]
+
+
+def verify_on_gpu(seed):
+    g, _, draw, tolerance = random_graph(seed, 0)
+    plan = g.compile()
+    print(g, plan.explain(), sep="\n")
+    for call in (0, 1):
+        values = draw(plan.inputs, call)
+        expected = fe.reference.evaluate(g, values)
+        for x, actual in run(plan, values).items():
+            assert_close(actual, expected[x], x.data_type, tolerance, repr(x))
+    return plan
+
+
+if __name__ == "__main__":
+    import cupy
+
+    # Without a pool, each array has bounds of its own for a sanitizer. Single bits are written within whole words.
+    cupy.cuda.set_allocator(lambda size: cupy.cuda.MemoryPointer(cupy.cuda.Memory(size + -size % 4), 0))
+    for argument in sys.argv[1:]:
+        verify_on_gpu(int(argument))

@@ -1,11 +1,29 @@
 """Scheduled graphs, through `compile`. CUDNN_FE_TEST_GRAPHS sets the number of random ones on the GPU."""
 
 import os
+import re
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
-from random_graphs import random_graph
-from support import FLOAT, HALF, INT32, assert_close, channels_last, nhwc, profile, random_inputs, run, verify
+import random_graphs
+from random_graphs import random_graph, verify_on_gpu
+from support import (
+    FLOAT,
+    HALF,
+    INT32,
+    TESTS,
+    assert_close,
+    channels_last,
+    environment_with,
+    nhwc,
+    profile,
+    random_inputs,
+    run,
+    verify,
+)
 
 import cudnn_fe as fe
 
@@ -108,16 +126,25 @@ def test_ordinary_graphs_compile(device, name):
 @pytest.mark.quick(24)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CUDNN_FE_TEST_GRAPHS", 150))))
 def test_random_graphs_match_the_reference(seed):
-    g, _, draw, tolerance = random_graph(seed, 0)
-    plan = g.compile()
-    print(g, plan.explain(), sep="\n")
-    for call in (0, 1):
-        values = draw(plan.inputs, call)
-        expected = fe.reference.evaluate(g, values)
-        for x, actual in run(plan, values).items():
-            assert_close(actual, expected[x], x.data_type, tolerance, repr(x))
+    plan = verify_on_gpu(seed)
     # Some of cuBLASLt's kernels for odd sizes cannot be patched, and are captured anew.
     assert plan.path == "replay" or fe.BehaviorNote.CUBLASLT_DEPENDENCY in plan.notes, plan.path_reason
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("tool", "seeds"),
+    [("memcheck", range(0, 60, 3)), ("memcheck", range(1, 12)), ("racecheck", range(60, 108, 3))],
+    ids=["ours", "with cores", "races"],
+)
+def test_the_sanitizer_finds_nothing_in_random_graphs(tmp_path, unavailable, tool, seeds):
+    sanitizer = shutil.which("compute-sanitizer") or unavailable("needs compute-sanitizer")
+    command = [sanitizer, "--tool", tool, "--report-api-errors", "no", sys.executable, random_graphs.__file__]
+    environment = environment_with([TESTS])
+    result = subprocess.run([*command, *map(str, seeds)], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert result.returncode == 0 and re.search("SUMMARY: 0 (errors|hazards)", result.stdout), result.stdout[-3000:]
+    assert result.stdout.count("Graph('seed") == len(seeds)
 
 
 @pytest.mark.cudnn
