@@ -25,7 +25,7 @@ _PIECES = {
     "bits": "BitChunk",
     "fp8": "E4M3|E5M2",
     "integers": "integer_",
-    "functions": r"Quick|Precise|relu\(|softplus\(",
+    "functions": r"Quick|Precise|(relu|softplus|sine|tangent)\(",
     "teams": "combine",
 }
 _NARROW_REACH = 2**31

@@ -2,6 +2,7 @@
 
 #define DEVICE static __device__ __forceinline__
 #define METHOD __device__ __forceinline__
+#define CALLED static __device__ __attribute__((noinline))
 #define UNROLL _Pragma("unroll")
 
 typedef unsigned char u8;

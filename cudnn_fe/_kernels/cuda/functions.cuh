@@ -29,6 +29,11 @@ template <class T> DEVICE T relu(T x, T lower, T upper, T slope) {
     return x <= lower ? (slope == 0 ? lower : lower + slope * (x - lower)) : smaller(x, upper);
 }
 
+// These are long. A copy for each lane would make NVRTC's time grow faster than the source.
+template <class T> CALLED T sine(T x) { return sin(x); }
+template <class T> CALLED T cosine(T x) { return cos(x); }
+template <class T> CALLED T tangent(T x) { return tan(x); }
+
 template <class T> DEVICE T softplus(T x) { return larger(x, T(0)) + log1p(exp(-magnitude(x))); }
 
 // 1 + tanh(u) is 2 sigmoid(2 u), and this is 2 u.
