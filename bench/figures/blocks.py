@@ -130,7 +130,7 @@ MODEL_WAYS = {
 MODEL_HOST_TIME = {"execute": "host time of `execute`", "execute, new arrays": "host time of `execute`, new arrays"}
 LAYERS = {x: x for x in ("100 layers", "1,000 layers")}
 NODES = {x: x for x in ("10 nodes", "100 nodes", "1,000 nodes", "10,000 nodes")}
-COLD_BUILDS = {x: x for x in ("cuDNN", "ours", "ours, 16 in one graph")}
+COLD_BUILDS = {x: x for x in ("cuDNN", "ours", "ours, with a reduction", "ours, 16 of those in one graph")}
 SERVER = {x: x for x in ("median, ms", "99th percentile, ms", "requests a second")}
 
 

@@ -125,7 +125,9 @@ KERNELS = {
     "our worst large kernel against a copy": Ratio(against("kernels", COPIES, "ours", summary=min), 0.85),
     "most kernels in the first seven workloads": Ratio(largest("kernels", "our kernels", SIMPLEST), 2, is_cost=True),
     "a kernel's cold build against cuDNN's": Ratio(against("cold build", "cuDNN", "ours"), 3),
-    "16 kernels in one graph against one at a time": Ratio(against("cold build", "ours", "ours, 16 in one graph")),
+    "16 kernels in one graph against one at a time": Ratio(
+        against("cold build", "ours, with a reduction", "ours, 16 of those in one graph")
+    ),
 }
 RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | GROWTH | KERNELS
 

@@ -88,6 +88,10 @@ def run_in_turns(
                 os.kill(cast(int, process.pid), signal.SIGINT)  # pytest then saves what it has measured
                 process.join(SAVING_SECONDS)
                 process.kill()
+    except KeyboardInterrupt:  # which has reached the parts too
+        deadline = time.monotonic() + SAVING_SECONDS
+        for process, _ in started.values():
+            process.join(max(0, deadline - time.monotonic()))
     finally:
         for process, _ in started.values():
             process.kill()

@@ -21,7 +21,6 @@ import cudnn_fe as fe
 REPLAYS = 3  # in a round, so that the one wait for the GPU counts for little
 LARGE_BYTES = 16 << 20
 LARGE = [name for name, work in WORK.items() if work.bytes() >= LARGE_BYTES]
-MANY = 16
 FUNCTIONS = ("tanh", "sigmoid", "gelu", "swish", "erf", "sin", "cos")
 
 
@@ -54,14 +53,15 @@ def test_copy(measure, turn, name, way):
     measure_replays(measure, name, way, copier(name, way))
 
 
-def pointwise_groups(chains):
-    """A graph with a group for each chain of functions. Their sizes differ, so no two share a kernel."""
+def groups(chains, are_summed=False):
+    """A graph with a group for each chain of functions. A group whose rows are summed is a kernel by itself."""
     g = fe.Graph(io_data_type=fe.DataType.HALF, device=0)
-    for index, chain in enumerate(chains):
-        rows = 128 + 8 * index
-        y = g.add(g.tensor([1, rows, 1024]), g.tensor([1, rows, 1024]))
+    for chain in chains:
+        y = g.add(g.tensor([1, 128, 1024]), g.tensor([1, 128, 1024]))
         for function in chain:
             y = getattr(g, function)(y)
+        if are_summed:
+            y = g.reduction(y, mode=fe.ReductionMode.ADD).set_dim([1, 128, 1])
         y.set_output(True)
     return g
 
@@ -69,7 +69,7 @@ def pointwise_groups(chains):
 @pytest.mark.parametrize("way", ["cuDNN", "ours"])
 def test_cold_build(measure, way):
     """Each round has a new group. The first round, which loads the libraries, is not counted."""
-    graphs = iter([pointwise_groups([chain]) for chain in itertools.permutations(FUNCTIONS[:3])])
+    graphs = iter([groups([chain]) for chain in itertools.permutations(FUNCTIONS[:3])])
 
     def build(_):
         next(graphs).compile(single_fusion=way == "cuDNN")
@@ -77,8 +77,13 @@ def test_cold_build(measure, way):
     measure("cold build", "a kernel", way, build, calls=1, rounds=5, before=fe.cache.clear)
 
 
-@pytest.mark.parametrize("way", ["ours, 16 in one graph"])
-def test_many_cold_builds(measure, way):
-    chains = itertools.permutations(reversed(FUNCTIONS), 3)
-    graphs = iter([pointwise_groups(itertools.islice(chains, MANY)) for _ in range(3)])
-    measure("cold build", "a kernel", way, lambda _: next(graphs).compile(), calls=MANY, rounds=3)
+@pytest.mark.parametrize(("way", "count"), [("ours, with a reduction", 1), ("ours, 16 of those in one graph", 16)])
+def test_builds_in_parallel(measure, way, count):
+    chains, plans = itertools.permutations(FUNCTIONS, 3), []
+    graphs = iter([groups(itertools.islice(chains, count), are_summed=True) for _ in range(3)])
+
+    def build(_):
+        plans.append(next(graphs).compile())
+
+    measure("cold build", "a kernel", way, build, calls=count, rounds=3, before=fe.cache.clear)
+    assert all(plan.explain().startswith(f"{count} part") for plan in plans)
