@@ -3,7 +3,7 @@
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, NormFwdPhase
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Option, Output
-from cudnn_fe._graph.layout import channels_last, order_of, span
+from cudnn_fe._graph.layout import channels_last, order_of, overlapping_axes, span
 from cudnn_fe._graph.registry import operation
 
 cimport cython
@@ -93,8 +93,10 @@ cdef class NormNode(Node):
                 continue
             dim = self.statistics_dim(x.dim, parameter) if port.name in STATISTICS else parameter
             self.expect_dim(port.name, x.dim if port.name in LIKE_X else dim)
-            if not tensor.stride:
-                tensor.stride = x.stride if port.name in LIKE_X else self.stride_of(dim, x)
+            if not tensor.stride and port.name in LIKE_X:
+                tensor.stride = order_of(x.dim, x.dim, x.stride) if overlapping_axes(x.dim, x.stride) else x.stride
+            elif not tensor.stride:
+                tensor.stride = self.stride_of(dim, x)
 
 
 @cython.final

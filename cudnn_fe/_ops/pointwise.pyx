@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
-from cudnn_fe._graph.layout import order_of
+from cudnn_fe._graph.layout import order_of, overlapping_axes
 from cudnn_fe._graph.registry import add_method, operation
 
 cimport cython
@@ -90,7 +90,7 @@ cdef class PointwiseNode(Node):
         for port in reversed(ports):
             tensor = self.port(port)
             if tensor.value is None and tensor.dim == dim and 0 not in tensor.stride:
-                model = tensor
+                model = model if overlapping_axes(dim, tensor.stride) else tensor
         if model is None:
             model = self.port("IN_0")
             self.default_stride("OUT_0", order_of(dim, model.dim, model.stride))

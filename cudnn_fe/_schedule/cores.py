@@ -91,6 +91,8 @@ class _Core(Emitter):
         a, b = (x if _is_matrix(x) else self.copy(x, fresh(x.data_type, x.dim, rows)) for x in (a, b))
         out = c if _is_matrix(c) else fresh(c.data_type, c.dim, rows)
         views = [x.spread(c.dim[:-2] + x.dim[-2:]) for x in (a, b, out)]
+        if set(views[0].repeated_axes) & set(views[1].repeated_axes):  # only a factor can give the result its batch
+            views[0] = a = self.copy(a, fresh(a.data_type, views[0].dim, rows))
         batch = merged_axes(views, [axis for axis in out.order if axis in rows[2:]])
         if len(batch) > 1:
             views = [x if len(merged_axes([x], rows[2:])) == 1 else fresh(x.data_type, x.dim, rows) for x in views]

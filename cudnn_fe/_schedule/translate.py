@@ -5,12 +5,12 @@ from __future__ import annotations
 from cudnn_fe._backend.enums import PointwiseMode
 from cudnn_fe._graph.attributes import Option, Port, given_fields
 from cudnn_fe._graph.builder import Builder, definition_of
-from cudnn_fe._graph.layout import order_of, span
+from cudnn_fe._graph.layout import order_of, overlapping_axes, span
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._schedule.operations import Emitter, Op, Ports
 from cudnn_fe._schedule.precision import stored_types
-from cudnn_fe._schedule.views import Memory, View, coordinate
+from cudnn_fe._schedule.views import Axis, Memory, View, coordinate, merged_axes
 
 _READ_AS_VALIDATED = ("RESAMPLE", "CONCATENATE")  # validation completes their options
 
@@ -71,5 +71,13 @@ class _Translator:
         if not source.memory.is_strided or span(y.dim, y.stride) > reach:
             node.refuse(f"{y!r} is no view of the memory of {x!r}")
         if not source.has_strides(x.stride):  # Y's strides count in X's layout
+            if overlapping_axes(x.dim, x.stride) or _places(source, x) != _places(source, y):
+                node.fail(f"{x!r} has gaps or overlaps itself, so Y's strides miss its values; give X packed strides")
             source = e.copy(source, View(Memory(source.data_type, reach), x.dim, x.stride))
         self.alias(e, y, source.shaped(y.dim, y.stride))
+
+
+def _places(source: View, x: Tensor_attributes) -> list[Axis]:
+    """Equal for tensors that lie at the same places, under whatever axes."""
+    view = source.shaped(x.dim, x.stride)
+    return merged_axes([view], view.order)

@@ -12,6 +12,7 @@ from cudnn_fe._compile.arguments import call_order
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.placing import place
 from cudnn_fe._compile.scheduled import support_for
+from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._schedule.arena import Arena
 from cudnn_fe._schedule.passes import schedule
 
@@ -248,3 +249,41 @@ def test_channels_are_joined_and_sliced_in_the_layout_of_the_convolutions():
     y = g.conv_fprop(g.slice(joined, slices=[EVERY, EVERY, (0, 4), EVERY]), nhwc(g, [8, 16, 1, 1]))
     parts = checked(g, [y.set_stride(channels_last((1, 8, 4, 6)))]).call
     assert labels(parts)[:3] == ["ours: copy", "cuDNN: conv_fprop", "ours: concatenate"]
+
+
+def transposed(g, x):
+    definition_of(g).resolve()
+    return g.identity(g.reshape(x, dim=x.dim[::-1], stride=x.stride[::-1]))
+
+
+@pytest.mark.parametrize("stride", [(0, 1), (1, 0), (1, 1)])
+def test_a_result_does_not_overlap_itself_because_its_operand_does(stride):
+    g = half_graph()
+    x = g.tensor([5, 7], stride)
+    results = [g.tanh(x), g.rmsnorm(x, g.tensor([7]), epsilon=0.5)[0]]
+    outputs = [y.set_output(True) for y in (g.exp(x), *(transposed(g, y) for y in results))]
+    plan = scheduled(g)
+    values = random_inputs(call_order(place(g))[0])
+    values[x] = values[x].ravel()[np.add.outer(np.arange(5) * stride[0], np.arange(7) * stride[1])]
+    expected, actual = fe.reference.evaluate(g, values), interpret(plan, values)
+    for y in outputs:
+        assert_close(actual[y], expected[y], HALF)
+
+
+def test_a_reshape_may_not_read_the_gaps_of_a_result():
+    def graph(**layout):
+        g = half_graph()
+        y = g.relu(g.slice(g.tensor([4, 24]), slices=[EVERY, (8, 16)]))
+        return g, [g.neg(g.reshape(y, dim=[4, 2, 4], **layout))]
+
+    assert len(checked(*graph(stride=[24, 4, 1])).call) == 1
+    g, outputs = graph()
+    with pytest.raises(fe.InvalidGraphError, match="has gaps.*give X packed strides"):
+        g.compile(outputs=outputs)
+
+
+@pytest.mark.parametrize("other", [(16, 8), (2, 1, 16, 8)])
+def test_a_product_whose_factors_both_repeat_along_the_batch(other):
+    g = half_graph()
+    x = g.reshape(g.tensor([2, 3, 4, 16]), dim=[2, 3, 4, 16], stride=[0, 0, 16, 1])
+    checked(g, [g.matmul(x, g.tensor(other))])
