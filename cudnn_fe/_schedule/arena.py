@@ -7,15 +7,18 @@ Sets of parts are the bits of integers.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
 from cudnn_fe._schedule.parts import Part
 from cudnn_fe._schedule.views import Memory
 
+_MOST_CANDIDATES = 64  # blocks that are looked at for one intermediate
 
-@dataclass
+
+@dataclass(eq=False)
 class _Block:
     size: int
     users: int
@@ -28,6 +31,8 @@ class Arena:
     def __init__(self, parts: Sequence[Part], scratch: Sequence[int]) -> None:
         self.after: list[tuple[int, ...]] = []
         self._blocks: list[_Block] = []
+        self._by_last_user: defaultdict[int, list[_Block]] = defaultdict(list)
+        self._last_users = 0
         earlier: list[int] = []
         writers: dict[Memory, list[int]] = defaultdict(list)  # the pieces of a concatenation may have one each
         users: dict[Memory, int] = defaultdict(int)
@@ -62,9 +67,25 @@ class Arena:
 
     def _take(self, size: int, users: int, done: int) -> _Block:
         """Of the blocks whose users are `done`, the smallest that fits, or else the largest, which grows."""
-        free = [block for block in self._blocks if block.users & done == block.users]
+        free = [
+            block for block in islice(self._last_used_by(done), _MOST_CANDIDATES) if block.users & done == block.users
+        ]
         block = min(free, key=lambda x: (x.size < size, abs(x.size - size)), default=None)
         if block is None:
             self._blocks.append(block := _Block(size, users))
-        block.size, block.users = max(block.size, size), users
+        else:
+            last = block.users.bit_length() - 1
+            self._by_last_user[last].remove(block)
+            self._last_users ^= (not self._by_last_user[last]) << last
+        block.size, block.users, last = max(block.size, size), users, users.bit_length() - 1
+        self._by_last_user[last].append(block)
+        self._last_users |= 1 << last
         return block
+
+    def _last_used_by(self, parts: int) -> Iterator[_Block]:
+        """The latest first. The blocks of other branches are never visited."""
+        parts &= self._last_users
+        while parts:
+            last = parts.bit_length() - 1
+            yield from self._by_last_user[last]
+            parts ^= 1 << last

@@ -14,7 +14,9 @@ from cudnn_fe._compile.placing import place
 from cudnn_fe._compile.scheduled import support_for
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._schedule.arena import Arena
+from cudnn_fe._schedule.parts import KernelPart
 from cudnn_fe._schedule.passes import schedule
+from cudnn_fe._schedule.views import Memory
 
 pytestmark = pytest.mark.cudnn
 ADD, MAXPOOL, INT8 = fe.ReductionMode.ADD, fe.ResampleMode.MAXPOOL, fe.DataType.INT8
@@ -287,3 +289,14 @@ def test_a_product_whose_factors_both_repeat_along_the_batch(other):
     g = half_graph()
     x = g.reshape(g.tensor([2, 3, 4, 16]), dim=[2, 3, 4, 16], stride=[0, 0, 16, 1])
     checked(g, [g.matmul(x, g.tensor(other))])
+
+
+def test_branches_are_not_searched_for_each_other_s_memory(monkeypatch):
+    def branch():
+        first, second = Memory(FLOAT, 64), Memory(FLOAT, 64)
+        return [KernelPart((), None, *ends) for ends in (([], [first]), ([first], [second]), ([second], []))]
+
+    seen, search = [], Arena._last_used_by
+    monkeypatch.setattr(Arena, "_last_used_by", lambda *x: (seen.append(block) or block for block in search(*x)))
+    parts = [part for _ in range(500) for part in branch()]
+    assert Arena(parts, [256] * len(parts)).size == 500 * 3 * 256 and 0 < len(seen) <= len(parts)
