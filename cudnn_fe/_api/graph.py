@@ -20,7 +20,7 @@ from cudnn_fe._compile import container
 from cudnn_fe._compile.arguments import call_order, folded_slot, own_tensors, slots_of
 from cudnn_fe._compile.compiled import PlanContents
 from cudnn_fe._compile.explain import explanation, explanation_as_dot
-from cudnn_fe._compile.options import checked_options
+from cudnn_fe._compile.options import CompileOptions, checked_options
 from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import UndoOnFailure, place
 from cudnn_fe._compile.reshaping import with_shapes
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
     from cudnn_fe._backend.enums import KnobType
-    from cudnn_fe._compile.options import CompileOptions
     from cudnn_fe._compile.plan_file import File
     from cudnn_fe._cudnn.choice import EngineChoice
     from cudnn_fe._cudnn.filters import Note
@@ -150,7 +149,8 @@ class Graph(StagedMethods, Subgraph):
           integer inputs need.
         - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
-        checked, outputs = checked_options(**options), own_tensors(definition_of(self), outputs, "outputs")
+        checked = checked_options(**options) if options else CompileOptions()
+        outputs = own_tensors(definition_of(self), outputs, "outputs")
         with UndoOnFailure(self, outputs):
             placed, inputs, outputs = self._prepare(inputs, outputs, checked)
             plan = Plan(PlanContents(placed, compile_graph(placed, checked), inputs, outputs, replay, checked))

@@ -13,15 +13,20 @@ if TYPE_CHECKING:
 
 
 def list_of(values: Iterable[T], kinds: tuple[type, ...], what: str) -> list[T]:
-    wanted = " or ".join(kind.__name__ for kind in kinds)
     if isinstance(values, (str, bytes)) or not hasattr(values, "__iter__"):
-        raise ArgumentTypeError(f"{what} must be a list of {wanted}, not {type(values).__name__} {values!r:.60}")
+        raise ArgumentTypeError(
+            f"{what} must be a list of {_any_of(kinds)}, not {type(values).__name__} {values!r:.60}"
+        )
     listed = []
     for value in values:
         if not isinstance(value, kinds):
-            raise ArgumentTypeError(f"{what} must hold {wanted}, not {type(value).__name__} {value!r:.60}")
+            raise ArgumentTypeError(f"{what} must hold {_any_of(kinds)}, not {type(value).__name__} {value!r:.60}")
         listed.append(value)
     return listed
+
+
+def _any_of(kinds: tuple[type, ...]) -> str:
+    return " or ".join(kind.__name__ for kind in kinds)
 
 
 def natural(value: object, what: str, least: int = 0, bits: int = 63) -> int:
