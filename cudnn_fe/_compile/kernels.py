@@ -13,9 +13,9 @@ from cudnn_fe._runtime.modules import Module
 from cudnn_fe._runtime.steps import ARGUMENT, Source, Step
 
 
-def build_kernel(kernel: Kernel, placed: PlacedGraph) -> BuiltPart:
+def build_kernel(kernel: Kernel, placed: PlacedGraph, with_scratch: bool) -> BuiltPart:
     sm = placed.where.sm
-    source, launches, scratch_bytes = generate(kernel, sm, placed.where.multiprocessors)
+    source, launches, scratch_bytes = generate(kernel, sm, placed.where.multiprocessors, with_scratch)
     image = store.image((source, sm), lambda: compile_cubin(source, sm))
     sources = [Source(index, ARGUMENT, index, 0) for index in range(len(kernel.operands))]
     return BuiltPart(Step(Module(placed.device, image, launches), sources), KernelChoice(source), scratch_bytes)

@@ -70,12 +70,12 @@ def _whole(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph | None
         return None
 
 
-def _build(support: Support, options: CompileOptions, with_epilogues: bool) -> CompiledGraph:
+def _build(support: Support, options: CompileOptions, with_epilogues: bool, with_scratch: bool = True) -> CompiledGraph:
     """Heuristics offer some engines that then fail to build. The graph is then scheduled again, without those parts."""
 
     def attempt(part: Part) -> BuiltPart | None:
         if isinstance(part, KernelPart):
-            return build_kernel(part.kernel, support.placed)
+            return build_kernel(part.kernel, support.placed, with_scratch)
         try:
             return BuiltPart.of_fusion(build_fusion(part.placed, _options_for(part, options)))
         except NotSupportedError as error:
@@ -95,7 +95,10 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool) -> C
     try:
         require_workspace(compiled, options.filters)
     except NotSupportedError as error:
-        raise NotSupportedError(f"the graph runs in {len(call)} parts, but {error}") from None
+        if with_scratch and any(builds[x.key].scratch for x in call if isinstance(x, KernelPart)):
+            debug("long reductions are not split among blocks, since %s", error)
+            return _build(support, options, with_epilogues, with_scratch=False)
+        raise NotSupportedError(f"the graph runs in {len(call)} part{'s' * (len(call) > 1)}, but {error}") from None
     return compiled
 
 

@@ -21,9 +21,9 @@ _MOST_STREAMED = 16  # vectors in flight
 
 
 class Reduction:
-    def __init__(self, values: Values, sm: int, multiprocessors: int) -> None:
+    def __init__(self, values: Values, sm: int, multiprocessors: int, may_split: bool) -> None:
         stages = stages_of(values)
-        teams = form_teams(values, sum(bool(stage.wanted) for stage in stages), sm, multiprocessors)
+        teams = form_teams(values, sum(bool(stage.wanted) for stage in stages), sm, multiprocessors, may_split)
         corrected = corrections(values, *stages[:2]) if teams.parts > 1 and len(stages) > 2 else {}
         together = 2 if corrected else 1
         self.rounds = [stages[:together], *([stage] for stage in stages[together:])]

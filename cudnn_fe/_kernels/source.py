@@ -53,11 +53,11 @@ class Generated(NamedTuple):
     scratch_bytes: int
 
 
-def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
+def generate(kernel: Kernel, sm: int, multiprocessors: int, with_scratch: bool = True) -> Generated:
     loops = [Values(loop, kernel.operands) for loop in kernel.loops]
     if any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
         (values,) = loops
-        reduction = Reduction(values, sm, multiprocessors)
+        reduction = Reduction(values, sm, multiprocessors, may_split=with_scratch)
         functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
         scratch_bytes = reduction.totals.scratch_bytes
     else:

@@ -81,8 +81,8 @@ class Teams(NamedTuple):
         return self.members // self.near
 
 
-def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Teams:
-    """`passes` is how often each position is visited."""
+def form_teams(values: Values, passes: int, sm: int, multiprocessors: int, may_split: bool) -> Teams:
+    """`passes` is how often each position is visited. Teams that are split need scratch memory."""
     loop = values.loop
     leader = values.largest(values.accesses)[0]
     kept = [axis for axis in range(len(loop.dim)) if axis not in loop.reduced]
@@ -102,7 +102,7 @@ def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Te
         return _filled(teams)
     is_beyond_cache = row.size * column.size * element_bytes > multiprocessors * tuning.CACHED_BYTES
     cluster = _clustered(teams, held_steps) if sm >= 90 and passes > 1 and is_beyond_cache else None
-    return cluster or _split(teams, passes, multiprocessors)
+    return cluster or (_split(teams, passes, multiprocessors) if may_split else teams)
 
 
 def _lanes(values: Values, teams: Teams, multiprocessors: int) -> int:

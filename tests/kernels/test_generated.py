@@ -33,6 +33,15 @@ def test_on_the_host(name):
     on_host(name)
 
 
+@pytest.mark.parametrize("name", [name for name in CASES if "in two launches" in name])
+def test_without_scratch_memory(name):
+    case = CASES[name]
+    sketch = case.sketch()
+    generated = generate(sketch.kernel(), case.sm, case.multiprocessors, with_scratch=False)
+    assert (len(generated.launches), generated.scratch_bytes) == (1, 0)
+    assert_like_oracle(sketch, host_runner.run(sketch.kernel(), generated, sketch.buffers()), case.slack)
+
+
 @pytest.mark.parametrize(
     ("name", "right", "wrong", "complaint"),
     [

@@ -199,6 +199,15 @@ def test_plans_that_share_a_build_fold_their_own_constants(since):
         assert_close(plan(cupy.ones((3, 8), np.float32)).get(), np.full((3, 8), np.exp(value)), FLOAT, 1e-6)
 
 
+@pytest.mark.parametrize("kept", [(1, 1), (1, 64)])
+def test_a_long_sum_keeps_to_a_limit_on_workspace(device, kept):
+    def column_sums(**options):
+        g = fe.Graph(io_data_type=FLOAT, device=device)
+        return verify(g, [g.reduction(g.tensor([4099, 64]), mode=ADD).set_dim(kept)], **options)
+
+    assert column_sums().workspace_size > 0 == column_sums(max_workspace=0).workspace_size
+
+
 @pytest.mark.cudnn
 def test_a_cache_filled_from_json_serves_a_graph_with_constants(folder):
     g = scaled_by_constant(profile(), np.ones(8, np.float32))
