@@ -73,8 +73,7 @@ def _is_beside(other: Tensor_attributes, x: Tensor_attributes) -> bool:
     if other.is_virtual or other.data_type not in _REALS:
         return False
     count = prod(other.dim)
-    is_vector = any(size == count and step == 1 for size, step in zip(other.dim, x.stride, strict=True))
-    return count == 1 or is_vector or _is_like(other, x)
+    return count == 1 or (count, 1) in zip(other.dim, x.stride, strict=True) or _is_like(other, x)
 
 
 def _is_like(other: Tensor_attributes, x: Tensor_attributes) -> bool:
