@@ -8,11 +8,13 @@ import sys
 import time
 from concurrent.futures import Future, as_completed
 from pathlib import Path
+from typing import Any
 
 import cudnn_fe as fe
 from cudnn_fe._backend import discovery, library
 from cudnn_fe._backend.device import NO_GPU_ADVICE, device_count, get_device
 from cudnn_fe._compile import container
+from cudnn_fe._compile.compiled import KernelChoice
 from cudnn_fe._compile.encoding import BUILT_FOR, CHOICE
 from cudnn_fe._compile.plan_file import graph_from_bytes
 from cudnn_fe._compile.store import store
@@ -107,11 +109,19 @@ def inspect(options: argparse.Namespace) -> int:
     finally:
         print(graph.to_dot() if options.dot else repr(graph))
     if header is not None and not options.dot:
-        container.require_form(header, BUILT_FOR | {"steps": [CHOICE], "workspace_size": int})
+        container.require_form(header, BUILT_FOR | {"steps": [dict], "workspace_size": int})
+        names = [_step_name(step, f"header.steps[{index}]") for index, step in enumerate(header["steps"])]
         print(f"built for {header['gpu']} with cuDNN {library.version_text(header['cudnn'])}")
-        print(f"engines: {', '.join(EngineChoice.from_dict(step).name for step in header['steps'])}")
+        print(f"engines: {', '.join(names)}")
         print(f"workspace: {header['workspace_size']} bytes")
     return 0
+
+
+def _step_name(step: dict[str, Any], place: str) -> str:
+    if "module" in step:
+        return KernelChoice.name
+    container.require_form(step, CHOICE, place)
+    return EngineChoice.from_dict(step).name
 
 
 def cache(options: argparse.Namespace) -> int:

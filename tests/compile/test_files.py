@@ -203,3 +203,8 @@ def test_compiling_to_plan_files_and_inspecting(tmp_path):
     assert "[1, 16, 6, 6]" in command(tmp_path, "inspect", "good.json").stdout
     result = command(tmp_path, "compile", "good.json", "--gpu", "h100", "--cache", "good.json/below a file")
     assert result.returncode == 1 and "could not be stored" in result.stderr
+
+
+def test_inspecting_a_plan_with_kernels_of_ours(tmp_path):
+    result = command(tmp_path, "inspect", str(SAMPLES / "version2.plan"))
+    assert result.returncode == 0 and ", kernel\n" in result.stdout
