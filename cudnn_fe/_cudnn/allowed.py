@@ -16,12 +16,12 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.tensor import Tensor_attributes
 
 TAKE_AN_EPILOGUE = frozenset({"MATMUL", "CONV_FPROP", "CONV_DGRAD", "BATCHNORM"})
-PROLOGUES = frozenset({PointwiseMode.IDENTITY, PointwiseMode.MUL})
+PROLOGUES = frozenset({PointwiseMode.IDENTITY, PointwiseMode.MUL, PointwiseMode.SUB})
 _ACTIVATIONS = ("RELU", "GELU", "GELU_APPROX_TANH", "SWISH", "SIGMOID", "TANH")
-EPILOGUES = PROLOGUES | {PointwiseMode.ADD, PointwiseMode.SUB, *(PointwiseMode[f"{x}_FWD"] for x in _ACTIVATIONS)}
+EPILOGUES = PROLOGUES | {PointwiseMode.ADD, *(PointwiseMode[f"{x}_FWD"] for x in _ACTIVATIONS)}
 LONGEST_EPILOGUE = 6
 _REALS = frozenset({DataType.HALF, DataType.BFLOAT16, DataType.FLOAT})
-RESULT_TYPES = _REALS | {DataType.FP8_E4M3, DataType.FP8_E5M2, DataType.INT8}
+RESULT_TYPES = _REALS | {DataType.FP8_E4M3, DataType.FP8_E5M2, DataType.INT8, DataType.UINT8}
 
 _CORES = frozenset({"CONV_WGRAD", "MATMUL_FP8", "MOE_GROUPED_MATMUL", "SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD"})
 _CORES |= TAKE_AN_EPILOGUE - {"BATCHNORM"}

@@ -55,13 +55,13 @@ class _Fuser:
                     return
 
     def prologue(self, x: View) -> list[Op]:
-        """The casts and scales that widen a factor from 8 bits or fewer, under the core's axes."""
+        """The casts, scales and zero points that widen a factor from 8 bits or fewer, under the core's axes."""
         chain: list[Op] = []
-        while len(chain) < _LONGEST_PROLOGUE and x.data_type in REALS:
+        while len(chain) < _LONGEST_PROLOGUE and x.data_type in REALS and len(x.dim) == 3:
             op = self.writers.get(x.memory)
             if op is None or not x.memory.is_intermediate or not self.may_fuse(op, self.allowed.PROLOGUES):
                 break
-            moved = _moved(op, op.result, x, scaled_axis=len(x.dim) - 1)
+            moved = _moved(op, op.result, x, scaled_axes=[2])
             full = [view for view in moved.operands if view.dim == x.dim] if moved else []
             if moved is None or len(full) != 1 or not all(y.data_type in REALS for y in moved.operands if y != full[0]):
                 break
@@ -75,8 +75,15 @@ class _Fuser:
         x = core.result
         if core.tag not in self.allowed.TAKE_AN_EPILOGUE or x.data_type not in (*REALS, DataType.INT32):
             return
+        # A product of 8-bit factors has a scale for each row too.
+        has_row_scales = core.tag == "MATMUL" and BITS[core.operands[0].data_type] == 8
+        axes = [1, 2] if has_row_scales and len(x.dim) == 3 else x.order[:1]
         while len(chain) < self.allowed.LONGEST_EPILOGUE and (not chain or x.data_type in REALS):
-            if not x.memory.is_intermediate or len(self.readers[x.memory]) != 1 or (moved := self.follower(x)) is None:
+            if (
+                not x.memory.is_intermediate
+                or len(self.readers[x.memory]) != 1
+                or (moved := self.follower(x, axes)) is None
+            ):
                 break
             chain.append((self.readers[x.memory][0], moved))
             x = moved.result
@@ -85,14 +92,14 @@ class _Fuser:
         if not is_read_by_kernel or BITS[x.data_type] < BITS[core.result.data_type]:
             yield from chain
 
-    def follower(self, x: View) -> Op | None:
+    def follower(self, x: View, scaled_axes: Sequence[int]) -> Op | None:
         (op,) = self.readers[x.memory]
         if op in self.replaced or not self.may_fuse(op, self.allowed.EPILOGUES):
             return None
         read, *others = {view for view in op.operands if view.memory is x.memory}
         if others or not read.elements == prod(x.dim) == prod(op.result.dim):
             return None
-        moved = _moved(op, read.spread(op.result.dim), x, scaled_axis=x.order[0])
+        moved = _moved(op, read.spread(op.result.dim), x, scaled_axes)
         if moved is None or moved.result.data_type not in self.allowed.RESULT_TYPES:
             return None
         return moved if all(y.data_type in REALS or y == x or y.memory.by_value for y in moved.operands) else None
@@ -106,17 +113,17 @@ class _Fuser:
         return op.options["compute_data_type"] is DataType.FLOAT and all(x.memory is not COUNTER for x in op.operands)
 
 
-def _moved(op: Op, old: View, new: View, scaled_axis: int) -> Op | None:
+def _moved(op: Op, old: View, new: View, scaled_axes: Sequence[int]) -> Op | None:
     """The operation under the axes of `new`, which has the elements of `old`.
 
-    Each tensor must be one value, a packed vector along the scaled axis, or laid out as `new` is.
+    Each tensor must be one value, a packed vector along a scaled axis, or laid out as `new` is.
     """
     views = carried(op.views, old, new)
     if views is None:
         return None
     tidy = []
     for x in views:
-        is_vector = x.elements == new.dim[scaled_axis] and x.stride[scaled_axis] == 1
+        is_vector = any(x.elements == new.dim[axis] and x.stride[axis] == 1 for axis in scaled_axes)
         if x.has_strides(new.stride) and not x.memory.by_value:
             tidy.append(x.shaped(new.dim, new.stride))
         elif x.elements == 1 or is_vector:

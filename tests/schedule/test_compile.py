@@ -122,6 +122,23 @@ def test_ordinary_graphs_compile(device, name):
     assert verify(g, [ORDINARY[name](g)]).path in (None, "replay")
 
 
+def fp8_with_scales(g):
+    fp8 = fe.DataType.FP8_E4M3
+    product = g.matmul(g.tensor([48, 128], None, fp8), g.tensor([128, 64], [1, 128], fp8))
+    return g.mul(g.mul(product, g.tensor([48, 1], None, FLOAT)), g.tensor([64], None, FLOAT))
+
+
+def weights_with_a_zero_point(g):
+    weights = g.sub(g.tensor([128, 64], [1, 128], fe.DataType.UINT8), 2.0)
+    return g.matmul(g.tensor([48, 128]), g.mul(weights, 0.125))
+
+
+@pytest.mark.parametrize("define", [fp8_with_scales, weights_with_a_zero_point])
+def test_quantized_products_are_one_fusion(device, define):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    assert verify(g, [define(g)], tolerance=ROUNDED_TWICE).engine is not None
+
+
 @pytest.mark.gpu
 @pytest.mark.quick(24)
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CUDNN_FE_TEST_GRAPHS", 150))))
