@@ -24,6 +24,7 @@ _MOST_WEIGHT, _REDUCTION_WEIGHT = 64, 4  # of the operations behind one result
 _MOST_VALUES = 256  # of a loop that takes on another's stores
 _MOST_HOSTS = 4  # that a loop is offered to
 _MOST_LOOPS, _MOST_OPERANDS = 64, 128  # of a kernel with several loops
+_MOST_UNRELATED = 32  # operations in a kernel, beyond which it takes only loops that share memory with it
 
 
 def kernels_of(ops: Sequence[Op], stored: set[Memory], share_launches: bool) -> list[KernelPart]:
@@ -164,7 +165,8 @@ def _launches(traces: Iterable[Trace], share: bool) -> Iterator[list[Trace]]:
             yield [loop]
             continue
         own = {*loop.loaded, *(x.memory for x in loop.targets)}
-        if shared and (len(shared) == _MOST_LOOPS or len(operands | own) > _MOST_OPERANDS):
+        is_busy = operands.isdisjoint(own) and sum(len(x.ops) for x in shared) >= _MOST_UNRELATED
+        if shared and (is_busy or len(shared) == _MOST_LOOPS or len(operands | own) > _MOST_OPERANDS):
             yield shared
             shared, operands = [], set()
         shared.append(loop)
