@@ -6,7 +6,6 @@ from cudnn_fe._backend.data_types import scalar_bytes
 from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._cudnn.engines import KernelCache, OperationGraph, has_kernel, serialize, serves
-from cudnn_fe._cudnn.faults import CheckedFusion
 from cudnn_fe._cudnn.lowering import Lowering
 from cudnn_fe._cudnn.remedies import remedies
 from cudnn_fe._graph.storage import Storage
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 
 class LoweredFusion:
     def __init__(self, placed: PlacedGraph) -> None:
+        from cudnn_fe._cudnn.faults import CheckedFusion  # a plan from the cache need not load the table
+
         self.placed = placed
         if placed.device is not None:
             placed.device.prepare()

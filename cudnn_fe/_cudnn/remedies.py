@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from cudnn_fe._backend.errors import BackendError
 from cudnn_fe._backend.library import cudnn_cuda_major, locate
-from cudnn_fe._cudnn.faults.fusion import inputs_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def _of_the_graph(nodes: list[Node]) -> Iterator[str]:
         if node.operation.tag == "MATMUL" and (a := node.port("A")) is not None and len(a.dim) != 3:
             yield f"{node!r} has rank {len(a.dim)}; give its tensors exactly one batch axis, which may have size 1."
     if "MATMUL" not in tags and not any("NORM" in tag for tag in tags):
-        tensors = (tensor for node in nodes for tensor in inputs_of(node))
+        tensors = (x for node in nodes for port in node.operation.inputs for x in node.tensors(port))
         for tensor in tensors:
             if len(tensor.dim) > 3 and tensor.dim[1] > 1 and tensor.stride[1] != 1:
                 yield f"store tensors of rank 4 or 5 channels-last, with stride 1 on axis 1, unlike {tensor!r}."
