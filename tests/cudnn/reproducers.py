@@ -28,6 +28,7 @@ from small_fusions import (
     squared,
     total,
     wgrad,
+    widened,
 )  # fmt: skip
 from support import BFLOAT16, FLOAT, HALF, INT32, nhwc, row_major
 from trials import Attention, Fused
@@ -135,6 +136,12 @@ MATMUL = {
     "matmul_selecting_prologue": [
         Fused(lambda g: overridden(g, "k")),
         Fused(lambda g: as_factor(g, masked(g, g.tensor(FULL), FULL))),
+    ],
+    "matmul_widened_tail": [
+        Fused(lambda g: widened(g, g.tensor([1, 1, 33]), g.tensor([1, 33, 8], None, INT8))),
+        Fused(
+            lambda g: widened(g, g.tensor([1, 1, 1], None, fe.DataType.FP8_E5M2), g.tensor([1, 1, 7])), data_type=FLOAT
+        ),
     ],
     "matmul_vector_prologue": [Fused(gated, beside=("matmul_vector_mask",))],
     "matmul_vector_mask": [Fused(gated, beside=("matmul_vector_prologue",))],

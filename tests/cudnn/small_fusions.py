@@ -114,3 +114,9 @@ def heads(g, count, data_type=None):
 
 def attention_gradients(g, stats_stride=None):
     return g.sdpa_backward(*heads(g, 5), g.tensor([1, 2, 64, 1], stats_stride, FLOAT), attn_scale=0.1)[:3]
+
+
+def widened(g, *factors):
+    wide = g.get_io_data_type()
+    a, b = (g.identity(x).set_data_type(wide) if x.data_type not in (None, wide) else x for x in factors)
+    return g.matmul(a, b).set_data_type(FLOAT)

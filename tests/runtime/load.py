@@ -5,6 +5,7 @@ python load.py replay, for one pass over every way to launch. It prints what it 
 It needs tests/ on PYTHONPATH.
 """
 
+import faulthandler
 import gc
 import itertools
 import json
@@ -122,4 +123,5 @@ def replay():
 
 
 if __name__ == "__main__":
+    faulthandler.enable()
     print(json.dumps(replay() if sys.argv[1] == "replay" else under_load(*sys.argv[1:])))

@@ -144,8 +144,8 @@ def test_quantized_products_are_one_fusion(device, define):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("CUDNN_FE_TEST_GRAPHS", 150))))
 def test_random_graphs_match_the_reference(seed):
     plan = verify_on_gpu(seed)
-    # Some of cuBLASLt's kernels for odd sizes cannot be patched, and are captured anew.
-    assert plan.path == "replay" or fe.BehaviorNote.CUBLASLT_DEPENDENCY in plan.notes, plan.path_reason
+    # Some of cuDNN's precompiled kernels cannot be patched.
+    assert plan.path == "replay" or "eng" in plan.name, plan.path_reason
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import BehaviorNote, DataType, KnobType, MoeGroupedMatmulMode
 from cudnn_fe._cudnn.faults.fusion import (
     MATMUL,
@@ -99,6 +100,11 @@ def _fp8_into_bfloat16(kernel: Kernel) -> Iterator[Tensor_attributes]:
         yield from (x for x in results if x.data_type is DataType.BFLOAT16)
 
 
+def _widened_odd_factors(kernel: Kernel) -> Iterator[Tensor_attributes]:
+    if kernel.core.port("A").dim[-1] % 16:
+        yield from (use.x for use in kernel.uses if use.is_before and BITS[use.x.get_data_type()] == 8)
+
+
 def _gathers_by_int32(node: Node) -> bool:
     return node.attributes.mode is MoeGroupedMatmulMode.GATHER and node.port("TokenIndex").data_type is DataType.INT32
 
@@ -120,6 +126,14 @@ FAULTS = [
         remedy="select in a graph of its own",
         releases=[range(92000, END)],
         source="found with 9.29, but no graph in the tests shows it",
+    ),
+    Fault(
+        "matmul_widened_tail",
+        graph="a factor that a prologue widens from 8 bits, and a K that is no multiple of 16",
+        finds=around_sole(MATMUL, _widened_odd_factors),
+        harm="gives wrong values",
+        remedy="widen it in a graph of its own",
+        seen=ON_9_19,
     ),
     Fault(
         "matmul_vector_prologue",
