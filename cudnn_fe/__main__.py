@@ -147,6 +147,24 @@ def cache(options: argparse.Namespace) -> int:
     return 0
 
 
+def check(options: argparse.Namespace) -> int:
+    """Build and check random graphs on this GPU. The exit status is 1 if a plan is wrong or crashes."""
+    from cudnn_fe._survey.report import report
+    from cudnn_fe._survey.workers import outcomes
+
+    if options.graphs < 1:
+        raise fe.Error(f"--graphs must be at least 1, not {options.graphs}")
+    if info(options) or not device_count():
+        return 1
+    get_device(options.device)
+    found = []
+    for outcome in outcomes(range(options.seed, options.seed + options.graphs), options.device):
+        found.append(outcome)
+        _show_progress(len(found), options.graphs, f"graph {outcome.seed}: {outcome.verdict}")
+    print(report(found))
+    return int(any(outcome.is_bad for outcome in found))
+
+
 def run(options: argparse.Namespace) -> int:
     """Run a script in which `import cudnn` gives cudnn_fe.compat."""
     from cudnn_fe.compat._run import run as run_script
@@ -162,6 +180,7 @@ def parser() -> argparse.ArgumentParser:
         "compile": compile_graphs,
         "inspect": inspect,
         "cache": cache,
+        "check": check,
         "run": run,
     }.items():
         parsers[name] = commands.add_parser(name, help=action.__doc__, description=action.__doc__)
@@ -174,6 +193,9 @@ def parser() -> argparse.ArgumentParser:
     parsers["cache"].add_argument("action", nargs="?", choices=["list", "clear"], default="list")
     for name in ("compile", "cache"):
         parsers[name].add_argument("--cache", help="the cache's folder (default: CUDNN_FE_CACHE_DIR, or the user's)")
+    parsers["check"].add_argument("--graphs", type=int, default=400, help="how many (default: 400)")
+    parsers["check"].add_argument("--seed", type=int, default=0, help="that of the first (default: 0)")
+    parsers["check"].add_argument("--device", type=int, default=0, help="the GPU's index (default: 0)")
     parsers["run"].add_argument("script")
     parsers["run"].add_argument("arguments", nargs=argparse.REMAINDER)
     return main

@@ -147,6 +147,7 @@ class Graph(StagedMethods, Subgraph):
         - `engine` and `knobs`: a configuration to use in place of the heuristics'.
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
+        - `check`: run each of cuDNN's parts once, compare it with the reference, and drop an engine that is wrong.
         - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
         checked = checked_options(**options) if options else CompileOptions()
@@ -245,7 +246,7 @@ class Graph(StagedMethods, Subgraph):
     ) -> tuple[PlacedGraph, Tensors, Tensors]:
         own_tensors(definition_of(self), options.samples, "samples")
         self.validate()
-        placed = place(self)
+        placed = place(self, options.check)
         return placed, *call_order(placed, own_tensors(placed.definition, inputs, "inputs"), outputs)
 
     def _new_plan(self, contents: PlanContents) -> Plan:
@@ -303,6 +304,11 @@ class Plan(Launcher):
     def notes(self) -> frozenset[Note]:
         """The numerical and behaviour notes of its engines."""
         return frozenset(note for choice in self._contents.compiled.choices for note in choice.notes)
+
+    @property
+    def checked(self) -> bool:
+        """Whether each of cuDNN's parts has been run on this model of GPU and this release, and was found right."""
+        return self._contents.placed.device is not None and self._contents.compiled.details.get("checked") is True
 
     @property
     def path(self) -> str | None:

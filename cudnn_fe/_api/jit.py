@@ -111,7 +111,7 @@ class Function(Dispatcher):
 
     def _shared_plan(self, arguments: tuple[Any, ...]) -> Plan:
         g, inputs, outputs = self._trace(arguments, dynamic_shapes=True)
-        wanted = place(g)
+        wanted = place(g, self._checked.check)
         compiled = as_ragged(wanted, self._checked, bucket_of) or self._from_bucket(arguments, wanted)
         inputs, outputs = call_order(wanted, inputs, outputs)
         definition_of(g).freeze()
@@ -121,7 +121,7 @@ class Function(Dispatcher):
         if not may_adapt(wanted):
             raise NotSupportedError("only plain attention and fusions around one matmul share kernels between sizes")
         try:
-            bucket = place(self._trace(arguments, dynamic_shapes=True, in_bucket=True)[0])
+            bucket = place(self._trace(arguments, dynamic_shapes=True, in_bucket=True)[0], wanted.checks)
         except InvalidGraphError as error:
             raise NotSupportedError(f"the function does not hold for the bucket's sizes: {error}") from None
         shared = build_fusion(bucket, self._checked)

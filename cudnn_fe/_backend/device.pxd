@@ -18,7 +18,7 @@ cdef class Device:
 
     cpdef int collect(self) except -1
     cdef Worker worker(self)
-    cdef bytes download(self, uint64_t address, size_t size)
+    cdef bytes download(self, uint64_t address, size_t size, bint waits=*)
 
 
 cdef class Activation:
@@ -32,7 +32,8 @@ cdef class Buffer:
     cdef readonly uint64_t address
     cdef readonly size_t size
 
-    cdef int write(self, const char* source, size_t size) except -1
+    cdef int write(self, const char* source, size_t size, size_t start=*) except -1
+    cdef int require_within(self, size_t start, size_t size) except -1
 
 
 cdef Descriptor describe_profile(bytes text)

@@ -125,14 +125,14 @@ cdef class Device:
     def backlog(self) -> int:
         return len(self.retired)
 
-    cdef bytes download(self, uint64_t address, size_t size):
-        """A copy of device memory, once all work that may be writing it has finished."""
+    cdef bytes download(self, uint64_t address, size_t size, bint waits=True):
+        """A copy of device memory. By default it waits for all work that may be writing it, which breaks captures."""
         cdef bytes copy = PyBytes_FromStringAndSize(NULL, size)
         cdef char* target = PyBytes_AS_STRING(copy)
         cdef void* stream = self.worker().stream
         with self.activated(), nogil:
             check_cuda(
-                cuda.cuCtxSynchronize()
+                (waits and cuda.cuCtxSynchronize())
                 or cuda.cuMemcpyDtoHAsync_v2(target, address, size, stream)
                 or cuda.cuStreamSynchronize(stream),
                 "a download",
@@ -210,15 +210,26 @@ cdef class Buffer:
         if contents is not None:
             self.write(contents, min(size, <size_t>len(contents)))
 
-    cdef int write(self, const char* source, size_t size) except -1:
+    cdef int write(self, const char* source, size_t size, size_t start=0) except -1:
         cdef void* stream = self.device.worker().stream
         with self.device.activated(), nogil:
-            status = cuda.cuMemcpyHtoDAsync_v2(self.address, source, size, stream) or cuda.cuStreamSynchronize(stream)
-            check_cuda(status, "an upload")
+            status = cuda.cuMemcpyHtoDAsync_v2(self.address + start, source, size, stream)
+            check_cuda(status or cuda.cuStreamSynchronize(stream), "an upload")
         return 0
 
-    def read(self) -> bytes:
-        return self.device.download(self.address, self.size)
+    def put(self, size_t start, bytes data not None) -> None:
+        self.require_within(start, len(data))
+        self.write(data, len(data), start)
+
+    def read(self, size_t start, size_t size) -> bytes:
+        """Whatever wrote these bytes must have finished."""
+        self.require_within(start, size)
+        return self.device.download(self.address + start, size, False)
+
+    cdef int require_within(self, size_t start, size_t size) except -1:
+        if start > self.size or size > self.size - start:
+            raise ValueError(f"{size} bytes from {start} on do not lie within a buffer of {self.size}")
+        return 0
 
     def fill(self, unsigned char value) -> None:
         cdef void* stream = self.device.worker().stream

@@ -1,9 +1,10 @@
-"""The one way to cuDNN's compiler, whichever API asks. The table of faults and the caches sit here."""
+"""The one way to cuDNN's compiler, whichever API asks. The table of faults, the check and the caches sit here."""
 
 from __future__ import annotations
 
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
+from cudnn_fe._compile.checking import WrongResultError, check, is_due, warn_of
 from cudnn_fe._compile.compiled import CompiledGraph
 from cudnn_fe._compile.store import store
 from cudnn_fe._cudnn.choice import EngineChoice
@@ -19,19 +20,51 @@ if TYPE_CHECKING:
     from cudnn_fe._cudnn.fusion import LoweredFusion
     from cudnn_fe._graph.placed import PlacedGraph
 
+_MOST_FAILURES = 2  # of an engine's configurations, after which the rest are not built
+
 
 def through_caches(placed: PlacedGraph, request: str | None, make: Callable[[], CompiledGraph]) -> CompiledGraph:
     """`request` names all that the result depends on besides the graph. Without one, the result is not kept."""
-    return store.make_counted(placed, make) if request is None else store.get(placed, request, make)
+    if request is None:
+        return store.make_counted(placed, make)
+    return verified(placed, lambda: store.get(placed, request, make))
 
 
-def build_engine(fusion: LoweredFusion, config: EngineConfig, kernels: KernelCache | None = None) -> CompiledGraph:
+def verified(placed: PlacedGraph, get: Callable[[], CompiledGraph]) -> CompiledGraph:
+    """A cached build may have been made without a check, or without a GPU. If it fails one now, it is made again."""
+    compiled = get()
+    if is_due(placed, compiled):
+        try:
+            check(placed, compiled)
+        except WrongResultError as error:
+            warn_of(placed, error)
+            store.distrust(placed)
+            return get()
+        store.update(placed, compiled)
+    return compiled
+
+
+def build_engine(
+    fusion: LoweredFusion, config: EngineConfig, kernels: KernelCache | None = None, is_new_kernel: bool = True
+) -> CompiledGraph:
+    placed = fusion.placed
     if objection := fusion.objection(config):
         raise NotSupportedError(objection)
+    if placed.wrong_engines.count(config.engine) >= _MOST_FAILURES:
+        raise NotSupportedError("this engine failed its check with other knobs")
     step, kernels = fusion.compile_step(config, kernels)
     choice = EngineChoice(config.engine, config.knobs, config.notes)
     size = step.workspace_offset + workspace_size(step.code)
-    return CompiledGraph(fusion.placed, [step], size, [choice], kernels=kernels)
+    compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
+    if is_new_kernel and is_due(placed, compiled):
+        try:
+            check(placed, compiled)
+        except WrongResultError as error:
+            if not placed.wrong_engines:
+                warn_of(placed, error)
+            placed.wrong_engines.append(config.engine)
+            raise
+    return compiled
 
 
 def build_first(candidates: EngineCandidates, built: Mapping[str, CompiledGraph] | None = None) -> CompiledGraph:

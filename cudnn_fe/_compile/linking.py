@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cudnn_fe._compile.checking import description_of
 from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice
 from cudnn_fe._cudnn.choice import EngineChoice
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._runtime.steps import ARGUMENT, FOLDED, WORKSPACE, WORKSPACE_ALIGNMENT, Source, Step
 from cudnn_fe._schedule.arena import Arena
-from cudnn_fe._schedule.parts import Part
+from cudnn_fe._schedule.parts import CudnnPart, Part
 from cudnn_fe._schedule.views import Memory
 
 
@@ -20,10 +21,11 @@ class BuiltPart(NamedTuple):
     step: Step
     choice: EngineChoice | KernelChoice
     scratch: int
+    checked: bool | None = True  # a kernel of ours needs no check
 
     @classmethod
     def of_fusion(cls, fusion: CompiledGraph) -> BuiltPart:
-        return cls(fusion.step_graph.steps[0], fusion.choices[0], fusion.workspace_size)
+        return cls(fusion.step_graph.steps[0], fusion.choices[0], fusion.workspace_size, fusion.details.get("checked"))
 
 
 def link(
@@ -54,16 +56,25 @@ def link(
 
         steps = [
             Step(step.code, [moved(x, part, scratch) for x in step.sources], scratch + step.workspace_offset, after)
-            for part, (step, _, _), after, scratch in zip(parts, built, arena.after, arena.scratch_offsets, strict=True)
+            for part, (step, *_), after, scratch in zip(parts, built, arena.after, arena.scratch_offsets, strict=True)
         ]
-        details = {"parts": [_described(part, x, arena) for part, x in zip(parts, built, strict=True)]}
+        details: dict[str, Any] = {"parts": list(_described(parts, built, arena))}
+        verdicts = {builds[part.key].checked for part in (*setup, *call)}
+        if None not in verdicts:
+            details["checked"] = all(verdicts)
         choices = [x.choice for x in built]
         return CompiledGraph(placed, steps, arena.size, choices, details, folded_size=folded_size, setup=first)
 
     return joined(call, joined(setup, None) if setup else None)
 
 
-def _described(part: Part, built: BuiltPart, arena: Arena) -> dict[str, Any]:
-    operations = [list(x) for x in dict.fromkeys((op.node, op.label) for op in part.ops)]
-    stored = [[x.data_type.name, x.size, arena.offsets[x]] for x in part.writes if x.is_intermediate]
-    return {"operations": operations, "stored": stored, "scratch": built.scratch}
+def _described(parts: Sequence[Part], builds: Sequence[BuiltPart], arena: Arena) -> Iterator[dict[str, Any]]:
+    seen = set()
+    for part, built in zip(parts, builds, strict=True):
+        operations = [list(x) for x in dict.fromkeys((op.node, op.label) for op in part.ops)]
+        stored = [[x.data_type.name, x.size, arena.offsets[x]] for x in part.writes if x.is_intermediate]
+        described = {"operations": operations, "stored": stored, "scratch": built.scratch, "checked": built.checked}
+        if isinstance(part, CudnnPart) and built.checked is None and part.key not in seen:
+            seen.add(part.key)
+            described["fusion"] = description_of(part.placed, built.step)
+        yield described

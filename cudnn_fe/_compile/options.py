@@ -32,9 +32,11 @@ class CompileOptions:
         autotune: bool = False,
         samples: Mapping[Tensor_attributes, Any] | None = None,
         single_fusion: bool = False,
+        check: bool | None = None,
     ) -> None:
         self.modes, self.filters, self.engine, self.knobs = modes, filters or Filters(), engine, knobs or {}
         self.autotune, self.samples, self.single_fusion = autotune, samples or {}, single_fusion
+        self.check = check
 
     def key(self) -> str:
         if self.engine is None:
@@ -56,6 +58,7 @@ def checked_options(
     autotune: bool = False,
     samples: Mapping[Tensor_attributes, Any] | None = None,
     single_fusion: bool = False,
+    check: bool | None = None,
     **unknown: object,
 ) -> CompileOptions:
     if unknown:
@@ -76,4 +79,5 @@ def checked_options(
         raise ArgumentTypeError(f"samples must map tensors to arrays, not be {samples!r:.60}")
     engine = None if engine is None else natural(engine, "an engine's index")
     modes = list_of(heuristics, (HeurMode,), "heuristics")
-    return CompileOptions(modes, filters, engine, checked_knobs(knobs), bool(autotune), samples, bool(single_fusion))
+    knobs, check = checked_knobs(knobs), None if check is None else bool(check)
+    return CompileOptions(modes, filters, engine, knobs, bool(autotune), samples, bool(single_fusion), check)

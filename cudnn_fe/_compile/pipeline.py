@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from cudnn_fe._backend.errors import CacheMissError, Error
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.fusions import MOST_NODES, build_fusion, is_refusal
-from cudnn_fe._compile.gate import through_caches
+from cudnn_fe._compile.gate import through_caches, verified
 from cudnn_fe._compile.store import SCHEDULED, store
 from cudnn_fe._cudnn.allowed import is_one_core, may_be_attention
 from cudnn_fe._graph.storage import Storage
@@ -24,12 +26,16 @@ def compile_graph(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph
     if options.single_fusion or options.engine is not None or placed.dynamic_shapes:
         return build_fusion(placed, options)
     try:
-        return _compile(placed, options)
-    except CacheMissError:
-        # Graph JSON has no constants, so a cache that was filled from it has plans that fold none.
-        if compiled := store.find(placed, _request(options, ())) or store.find(placed, options.key()):
-            return compiled
-        raise
+        return verified(placed, lambda: _compile(placed, options))
+    except CacheMissError as miss:
+        return verified(placed, partial(_built_from_json, placed, options, miss))
+
+
+def _built_from_json(placed: PlacedGraph, options: CompileOptions, miss: CacheMissError) -> CompiledGraph:
+    """Graph JSON has no constants, so a cache that was filled from it has plans that fold none."""
+    if compiled := store.find(placed, _request(options, ())) or store.find(placed, options.key()):
+        return compiled
+    raise miss
 
 
 def _compile(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.profile import DeviceProfile
+from cudnn_fe._backend.settings import switch
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._graph.storage import Storage
@@ -23,10 +24,11 @@ def destination(graph: Builder) -> Device | DeviceProfile:
     return get_device(definition.device_of_arrays if definition.device is None else definition.device)
 
 
-def place(graph: Builder) -> PlacedGraph:
+def place(graph: Builder, check: bool | None = None) -> PlacedGraph:
     """The graph under its own settings. Its host constants keep the values that they have now."""
     own = definition_of(graph)
-    placed = PlacedGraph(graph, destination(graph), own.sm_count, own.dynamic_shapes, own.kernel_cache)
+    checks = switch("CUDNN_FE_CHECK", False) if check is None else check
+    placed = PlacedGraph(graph, destination(graph), own.sm_count, own.dynamic_shapes, own.kernel_cache, checks)
     for tensor in placed.arguments:
         if Storage(tensor).array is not None:
             from cudnn_fe._compile.constants import snapshot  # it needs NumPy

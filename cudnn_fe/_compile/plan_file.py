@@ -11,6 +11,7 @@ from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, FileFormat
 from cudnn_fe._backend.profile import DeviceProfile
 from cudnn_fe._compile import container, encoding
 from cudnn_fe._compile.arguments import call_order
+from cudnn_fe._compile.checking import WrongResultError, check, is_due
 from cudnn_fe._compile.compiled import PlanContents
 from cudnn_fe._compile.constants import array_of, blob_of
 from cudnn_fe._compile.options import CompileOptions
@@ -55,10 +56,15 @@ def load(file: File, graph: Builder, rebuild: bool) -> PlanContents:
     if (problem := encoding.mismatch(placed, header)) is None:
         numbers = {tensor: index for index, tensor in enumerate(tensors)}
         compiled = encoding.decode(placed, header, blobs, [numbers[tensor] for tensor in placed.arguments])
-    elif rebuild:
-        compiled = compile_graph(placed, CompileOptions())
-    else:
+        try:
+            if is_due(placed, compiled):
+                check(placed, compiled)
+        except WrongResultError as error:
+            problem = f"gives wrong results, since {error}"
+    if problem and not rebuild:
         raise FileFormatError(f"the plan {problem}; pass rebuild=True to compile its graph again")
+    if problem:
+        compiled = compile_graph(placed, CompileOptions())
     placed.definition.freeze()
     return PlanContents(placed, compiled, inputs, outputs, None if header["replay"] else False)
 

@@ -72,7 +72,7 @@ def as_ragged(placed: PlacedGraph, options: CompileOptions, bucket_of: Callable[
     attributes.set_padding_mask(True).set_seq_len_q(lengths[0]).set_seq_len_kv(lengths[1])
     definition_of(g).add(attributes.set_compute_data_type(node.attributes.compute_data_type))
 
-    ragged = PlacedGraph(g, placed.where, placed.sm_count)
+    ragged = PlacedGraph(g, placed.where, placed.sm_count, checks=placed.checks)
     shared, positions = build_fusion(ragged, options), {x: index for index, x in enumerate(placed.arguments)}
     (step,), sources = shared.step_graph.steps, []
     for uid, kind, datum, offset in step.sources:
@@ -80,4 +80,5 @@ def as_ragged(placed: PlacedGraph, options: CompileOptions, bucket_of: Callable[
             meant = stands_for[ragged.arguments[datum]]
             kind, datum = (DEVICE_DATA, meant) if isinstance(meant, bytes) else (ARGUMENT, positions[meant])
         sources.append(Source(uid, kind, datum, offset))
-    return CompiledGraph(placed, [step._replace(sources=sources)], shared.workspace_size, shared.choices)
+    steps = [step._replace(sources=sources)]
+    return CompiledGraph(placed, steps, shared.workspace_size, shared.choices, dict(shared.details))

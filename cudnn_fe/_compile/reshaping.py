@@ -45,7 +45,7 @@ def with_shapes(plan: PlanContents, shapes: Shapes, graph: Builder) -> PlanConte
             raise InvalidGraphError(f"{tensor!r} has rank {len(tensor.dim)}, so it cannot take the dims {list(dim)}")
         twins[tensor].set_stride(order_of(dim, tensor.dim, tensor.stride) if stride is None else stride)
     definition_of(graph).validate()
-    wanted = place(graph)
+    wanted = place(graph, plan.placed.checks)
     options = CompileOptions(plan.options.modes, plan.options.filters, plan.options.engine, plan.options.knobs)
     compiled = reshaped(plan.compiled, plan.placed, wanted) or build_fusion(wanted, options)
     wanted.definition.freeze()
@@ -84,11 +84,11 @@ def reshaped(compiled: CompiledGraph, built: PlacedGraph, wanted: PlacedGraph) -
     try:
         config = fusion.operation_graph().configure(choice.engine, choice.knobs)
         if not has_own_kernel:
-            return build_engine(fusion, config)
+            return build_engine(fusion, config, is_new_kernel=False)
         # cuDNN does not find kernels that it has loaded from a file.
         compiled.kernels = kernels = compiled.kernels or KernelCache()
         if has_kernel(kernels, config):
-            return build_engine(fusion, config, kernels)
+            return build_engine(fusion, config, kernels, is_new_kernel=False)
         return through_caches(wanted, None, lambda: build_engine(fusion, config, kernels))
     except CacheMissError:
         raise

@@ -33,6 +33,7 @@ class Store:
     def __init__(self) -> None:
         self._builds: dict[Key, CompiledGraph] = {}  # least recently used first
         self._images: dict[object, bytes] = {}  # of our kernels, which graphs share; the oldest first
+        self._distrusted: set[bytes] = set()  # the keys of graphs whose stored builds have failed a check
         self._counts = dict.fromkeys(("hits", "disk_hits", "builds", "evictions"), 0)
         self._forget_threads()
         self._is_set_up = False
@@ -99,6 +100,21 @@ class Store:
                 self._counts["hits"] += 1
         return build
 
+    def update(self, placed: PlacedGraph, build: CompiledGraph) -> None:
+        """Write a build to the disk again, since it has learnt its verdict."""
+        with self._lock:
+            requests = [key[1] for key, other in self._builds.items() if other is build]
+        if self.uses_disk and placed.kernel_cache is None and "checked" in build.details:
+            for request in requests:
+                self._store(placed, request, build)
+
+    def distrust(self, placed: PlacedGraph) -> None:
+        """From now on, neither cache gives an unchecked build of the graph that it has now."""
+        with self._lock:
+            self._distrusted.add(placed.key)
+            stale = [key for key, x in self._builds.items() if key[0] == placed.key and "checked" not in x.details]
+            _dropped = [self._builds.pop(key) for key in stale]
+
     def _remember(self, key: Key, build: CompiledGraph) -> None:
         with self._lock:
             self._builds[key] = build
@@ -120,6 +136,8 @@ class Store:
             if not blobs or blobs[0] != identity:
                 return None
             build = encoding.decode(placed, header, blobs)
+            if placed.key in self._distrusted and "checked" not in build.details:
+                return None
         except Error as error:
             debug("the cache entry %s is of no use, and will be built again: %s", name, error)
             return None

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 
 class PlacedGraph:
-    """`arguments` are the tensors that have a slot, in slot order."""
+    """`arguments` are the tensors that have a slot, in slot order.
+
+    With `checks`, its builds are run and compared with the reference. `wrong_engines` lists those that failed.
+    """
 
     def __init__(
         self,
@@ -27,9 +30,12 @@ class PlacedGraph:
         sm_count: int = 0,
         dynamic_shapes: bool = False,
         kernel_cache: Any = None,
+        checks: bool = False,
     ) -> None:
         self.graph, self.where, self.sm_count = graph, where, sm_count
         self.dynamic_shapes, self.kernel_cache = dynamic_shapes, kernel_cache
+        self.checks = checks
+        self.wrong_engines: list[int] = []
         self.key, self.arguments = structure(graph, (sm_count, dynamic_shapes))
         self.definition = definition_of(graph)
         self.device = where if isinstance(where, Device) else None

@@ -45,6 +45,18 @@ cdef class StepGraph:
         if self.device is None:
             raise NotSupportedError("this plan was built for a device profile, so it has no GPU to run on")
 
+    def run_and_wait(self, list call not None) -> None:
+        """Run one call, given as its words, on a stream of our own."""
+        cdef bytearray room = bytearray(b"".join([word.to_bytes(8, "little") for word in call]))
+        self.require_device()
+        if len(call) != self.width:
+            raise ValueError(f"the step graph takes {self.width} words, not {len(call)}")
+        cdef void* stream = self.device.worker().stream
+        with self.device.activated():
+            self.run(<uint64_t*><char*>room, stream)
+            with nogil:
+                check_cuda(cuda.cuStreamSynchronize(stream), "running the plan")
+
     cdef void* keep(self, size_t count, size_t size) except NULL:
         """Zeroed memory that lives as long as the step graph."""
         cdef bytearray memory = bytearray((count + 1) * size)

@@ -45,7 +45,7 @@ class CudnnPart:
                 tensor = self._tensor(view)
                 fields[port] = [*fields.get(port, ()), tensor] if operation.keywords[port].many else tensor
             definition_of(self.graph).add(operation.attributes_type(**fields))
-        self.placed = PlacedGraph(self.graph, whole.where, whole.sm_count)
+        self.placed = PlacedGraph(self.graph, whole.where, whole.sm_count, checks=whole.checks)
         self.key: Hashable = self.placed.key
         views = {tensor: view for view, tensor in self._tensors.items()}
         self.arguments = [views[tensor] for tensor in self.placed.arguments]

@@ -51,7 +51,7 @@ def forward(a: Any, **x: Any) -> dict[str, Array]:
 @meaning("SDPA_BACKWARD", "SDPA_FP8_BACKWARD")
 def backward(a: Any, **x: Any) -> dict[str, Array]:
     q, k, v = _operands(a, x)
-    o, do = (_valid(x[name], x.get("seq_len_q")) * x.get(f"descale_{name}", 1) for name in ("o", "do"))
+    o, do = (_valid(x[name], x.get("seq_len_q"), _rows(a)) * x.get(f"descale_{name}", 1) for name in ("o", "do"))
     modifiers = _Modifiers(a, x)
     scores = _masked(a, x, modifiers.apply("score_mod", _logits(x, q, k)))
     weights = np.where(np.isneginf(scores), 0, np.exp(scores - x["stats"]))
@@ -83,7 +83,8 @@ def _operands(a: Any, x: Inputs) -> list[Array]:
         if (table := x.get(f"page_table_{name}")) is not None:
             values = _gathered(values, table, x["seq_len_kv"], _key_length(a, x))
         values = np.repeat(values, x["q"].shape[1] // values.shape[1], axis=1)
-        operands.append(_valid(values, lengths) * x.get(f"descale_{name}", 1))
+        places = _rows(a) if name == "q" else np.arange(values.shape[2])
+        operands.append(_valid(values, lengths, places) * x.get(f"descale_{name}", 1))
     return operands
 
 
@@ -92,10 +93,15 @@ def _key_length(a: Any, x: Inputs) -> int:
     return int(getattr(a, "max_seq_len_kv", None) or min(count * x[name].shape[2] for name, count in pages.items()))
 
 
-def _valid(values: Array, lengths: Array | None) -> Array:
+def _rows(a: Any) -> Array:
+    """Which of the queries are given. A sample has only some."""
+    return np.asarray(getattr(a, "sampled_rows", range(a.Q.dim[2])))
+
+
+def _valid(values: Array, lengths: Array | None, places: Array) -> Array:
     if lengths is None:
         return values
-    return np.where(np.arange(values.shape[2])[:, None] < lengths.reshape(-1, 1, 1, 1), values, 0)
+    return np.where(places[:, None] < lengths.reshape(-1, 1, 1, 1), values, 0)
 
 
 def _gathered(pages: Array, table: Array, lengths: Array, most: int) -> Array:
@@ -111,14 +117,15 @@ def _logits(x: Inputs, q: Array, k: Array) -> Array:
 
 
 def _masked(a: Any, x: Inputs, scores: Array) -> Array:
-    _, heads, s_q, s_kv = scores.shape
-    row, column = np.arange(s_q)[:, None], np.arange(s_kv)
+    (_, heads, s_q, _), s_kv = a.Q.dim, scores.shape[3]
+    row, column = _rows(a)[:, None], np.arange(s_kv)
     len_q = x.get("seq_len_q", np.array(s_q)).reshape(-1, 1, 1, 1)
     len_kv = x.get("seq_len_kv", np.array(s_kv)).reshape(-1, 1, 1, 1)
     scores = scores + x.get("bias", 0)
     if getattr(a, "alibi_mask", False):
         whole = 2 ** int(np.log2(heads))
         exponents = np.concatenate([np.arange(1, whole + 1), np.arange(heads - whole) + 0.5])
+        exponents = exponents[list(getattr(a, "sampled_heads", range(heads)))]
         scores = scores + np.exp2(-8 * exponents / whole)[:, None, None] * (column - row)
     visible = (row < len_q) & (column < len_kv)
     is_bottom_right = getattr(a, "diagonal_alignment", None) is DiagonalAlignment.BOTTOM_RIGHT

@@ -21,7 +21,7 @@ Meaning = Callable[..., Array | dict[str, Array]]
 _M = TypeVar("_M", bound=Meaning)
 
 MEANINGS: dict[str, Meaning] = {}
-_TARGET = Target(sm=90, cudnn_version=91900)  # expansions differ in form between targets, never in meaning
+TARGET = Target(sm=90, cudnn_version=91900)  # expansions differ in form between targets, never in meaning
 
 
 def meaning(*tags: str) -> Callable[[_M], _M]:
@@ -67,7 +67,7 @@ class Evaluation:
     def run(self, graph: Builder) -> None:
         for node in definition_of(graph).nodes:
             if node.operation.tag not in self.meanings:
-                self.run(expansion(node, _TARGET))
+                self.run(expansion(node, TARGET))
                 continue
             try:
                 self.compute(node)

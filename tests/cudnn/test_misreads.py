@@ -4,13 +4,13 @@ import os
 from types import SimpleNamespace
 
 import pytest
-from random_fusions import random_fusion
 from small_fusions import COLUMN, FULL, as_factor, convolution, copied_and_read, indexed, masked, pooled, product, total
 from support import BFLOAT16, HALF, nhwc, profile, verify_every_engine
 
 import cudnn_fe as fe
 from cudnn_fe._compile.placing import place
 from cudnn_fe._cudnn.fusion import LoweredFusion
+from cudnn_fe._survey.fusions import random_fusion
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support import ROOT
 # Each part may import those of later rows, and none of its own row.
 LAYERS = [
     {"__main__"},
-    {"compat", "torch", "capi", "_released"},
+    {"compat", "torch", "capi", "_released", "_survey"},
     {"__init__"},
     {"_api"},
     {"_compile"},

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from interpreter import interpret, labels, scheduled
-from random_fusions import random_fusion
 from random_graphs import random_graph
 from support import FLOAT, HALF, assert_close, channels_last, nhwc, profile, random_inputs, row_major
 
@@ -17,6 +16,7 @@ from cudnn_fe._schedule.arena import Arena
 from cudnn_fe._schedule.parts import KernelPart
 from cudnn_fe._schedule.passes import schedule
 from cudnn_fe._schedule.views import Memory
+from cudnn_fe._survey.fusions import random_fusion
 
 pytestmark = pytest.mark.cudnn
 ADD, MAXPOOL, INT8 = fe.ReductionMode.ADD, fe.ResampleMode.MAXPOOL, fe.DataType.INT8

@@ -19,10 +19,11 @@ from cudnn_fe._compile.options import DEFAULT_HEURISTICS
 from cudnn_fe._cudnn.candidates import EngineCandidates
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import channels_last, row_major, span
+from cudnn_fe._survey.fusions import column_major
 from cudnn_fe.reference._evaluate import shape_of
 from cudnn_fe.reference._types import is_integer, numpy_type, round_to
 
-__all__ = ["channels_last", "row_major"]
+__all__ = ["channels_last", "column_major", "row_major"]
 
 ROOT = Path(__file__).resolve().parents[2]
 TESTS = ROOT / "tests"
@@ -100,12 +101,6 @@ def samples(page, language="python"):
 def resident_bytes():
     with open("/proc/self/statm") as statm:
         return int(statm.read().split()[1]) * resource.getpagesize()
-
-
-def column_major(dim):
-    """Row-major, but with the last two axes swapped."""
-    stride = row_major((*dim[:-2], dim[-1], dim[-2]))
-    return (*stride[:-2], stride[-1], stride[-2])
 
 
 def nhwc(g, dim, data_type=None, **options):

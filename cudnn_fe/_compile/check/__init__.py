@@ -1,0 +1,1 @@
+"""Runs a build of cuDNN's once, on data of our own, and holds it to the reference."""
