@@ -37,7 +37,7 @@ from cudnn_fe._runtime.launcher import Launcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from concurrent.futures import Future, ThreadPoolExecutor
     from typing import Any
 
@@ -178,7 +178,7 @@ class Graph(StagedMethods, Subgraph):
             compiled = compile_graph(placed, checked)
             return Plan(PlanContents(placed, compiled, call_inputs, call_outputs, replay, checked))
 
-        return _builders(os.getpid()).submit(build)
+        return _in_background(build)
 
     def key(self) -> bytes:
         """All that can change a result or a kernel, without names, uids or the arrays of constants."""
@@ -409,6 +409,21 @@ class Plan(Launcher):
 def compile_all(graphs: Iterable[Graph], **options: Any) -> list[Future[Plan]]:
     """Compile graphs in parallel, one on each core, and return at once. Their outputs must be marked."""
     return [graph.compile_async(**options) for graph in list_of(graphs, (Graph,), "graphs")]
+
+
+def _in_background(build: Callable[[], Plan]) -> Future[Plan]:
+    """Once the main thread has returned, Python's pools take no more work, and the caller's thread does it."""
+    from concurrent.futures import Future
+
+    try:
+        return _builders(os.getpid()).submit(build)
+    except RuntimeError:
+        future: Future[Plan] = Future()
+    try:
+        future.set_result(build())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 @memoize

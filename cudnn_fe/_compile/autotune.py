@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import Any
 
@@ -20,6 +18,7 @@ from cudnn_fe._compile.arguments import slots_of
 from cudnn_fe._compile.compiled import CompiledGraph
 from cudnn_fe._compile.gate import build_engine
 from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.threads import side_by_side
 from cudnn_fe._cudnn.engines import EngineConfig
 from cudnn_fe._cudnn.fusion import LoweredFusion
 from cudnn_fe._graph.placed import PlacedGraph
@@ -48,8 +47,7 @@ def fastest(placed: PlacedGraph, configs: Iterable[EngineConfig], options: Compi
             return None
         return None if options.filters.workspace_objection(built.workspace_size) else built
 
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        builds = list(filter(None, pool.map(build, list(islice(configs, MOST_CANDIDATES)))))
+    builds = list(filter(None, side_by_side(build, islice(configs, MOST_CANDIDATES))))
     winner, times = scratch.race(builds)
     scratch.arguments.clear()
     free_dropped(scratch.device)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from copy import copy
 
@@ -16,6 +14,7 @@ from cudnn_fe._compile.gate import require_workspace
 from cudnn_fe._compile.kernels import build_kernel
 from cudnn_fe._compile.linking import BuiltPart, link
 from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.threads import side_by_side
 from cudnn_fe._cudnn import allowed
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._graph.storage import Storage
@@ -86,9 +85,7 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool) -> C
     while True:
         setup, call = schedule(support, with_epilogues)
         new = {part.key: part for part in setup + call if part.key not in builds}
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0)), "cudnn_fe part") as pool:
-            built = pool.map(attempt, new.values()) if len(new) > 1 else map(attempt, new.values())
-            builds |= {key: build for key, build in zip(new, built, strict=True) if build}
+        builds |= {key: build for key, build in zip(new, side_by_side(attempt, new.values()), strict=True) if build}
         if new.keys() <= builds.keys():
             break
     compiled = link(support.placed, setup, call, builds)

@@ -111,6 +111,21 @@ def test_exit_while_daemon_threads_build(seconds):
 
 
 @pytest.mark.cudnn
+def test_a_thread_compiles_after_the_main_one_has_returned():
+    code = """
+    def work():
+        threading.main_thread().join()
+        g = fe.Graph(io_data_type=fe.DataType.HALF, device=fe.DeviceProfile.named("h100"))
+        x = g.tensor([1, 16, 16])
+        print(g.compile(outputs=[g.matmul(g.exp(x), x), g.abs(x)]).name.count("+") > 0)
+        print(graph().compile_async().result().name.startswith("eng"))
+
+    threading.Thread(target=work).start()
+    """
+    assert_clean(run(BUILDING, code), "True\n" * 2)
+
+
+@pytest.mark.cudnn
 def test_an_interrupted_build_can_be_made_again():
     code = """
     graphs = [graph(size) for size in range(64, 128)]
