@@ -185,7 +185,8 @@ def _identity(placed: PlacedGraph, request: str) -> tuple[bytes, str]:
 
     # Asking for NVRTC's release loads it, which a fusion from the disk can do without.
     releases = cudnn_version(), cudnn_cuda_major(), SCHEDULED in request and nvrtc_version()
-    identity = f"{_fingerprint()}\n{placed.gpu}\n{releases}\n{request}\n".encode(errors="replace") + placed.key
+    tf32 = os.environ.get("NVIDIA_TF32_OVERRIDE")  # it changes the engines that cuDNN offers, and their kernels
+    identity = f"{_fingerprint()}\n{placed.gpu}\n{releases} {tf32}\n{request}\n".encode(errors="replace") + placed.key
     return identity, hashlib.sha256(identity).hexdigest()
 
 

@@ -127,6 +127,16 @@ def test_a_damaged_entry_costs_one_rebuild(folder, since, damage):
     assert since() == (0, 1, 2)
 
 
+def test_an_entry_serves_one_setting_of_tf32(folder, since, monkeypatch):
+    monkeypatch.delenv("NVIDIA_TF32_OVERRIDE", raising=False)
+    convolution().compile()
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    for _ in range(2):
+        fe.cache.clear()
+        convolution().compile()
+    assert since() == (0, 1, 2)
+
+
 def test_an_entry_under_the_wrong_name_is_not_believed(folder, since):
     convolution(size=8).compile()
     (first,) = folder.iterdir()
