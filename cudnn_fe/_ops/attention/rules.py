@@ -141,6 +141,9 @@ RULES = [
 
     # Backward
     Rule("b16", lambda p: p.s_q == p.s_kv == 1, "backward needs more than one query or key; pad, with padding_mask"),
+    Rule("b16", first(("dBias",), lambda x: x.data_type not in (DataType.HALF, DataType.BFLOAT16)),
+         "{it} must be HALF or BFLOAT16, even for a FLOAT bias; set its data type, and widen it afterwards",
+         before=93000),
     Rule("b16", lambda p: p.dBias and p.Attn_scale and not p.Attn_scale.is_pass_by_value,
          "dBias excludes a scale in GPU memory; give a number, or a tensor passed by value", before=92000),
     Rule("b16", lambda p: p.dBias and max(p.d_qk, p.d_v) > 128,

@@ -97,6 +97,7 @@ REFUSALS = [
     refused("only on sm10x", Case(block_mask=True)),
     refused("attention_block_mask", Case(block_mask=True), sm=100),
     refused("more than one query or key", BACKWARD.but(s_q=1, s_kv=1)),
+    refused("dBias, .* must be HALF or BFLOAT16", BACKWARD.but(bias="hqk", dbias=True), retyped("dbias", "FLOAT")),
     refused("dBias excludes a scale in GPU memory", BACKWARD.but(bias="hqk", dbias=True, scale="device")),
     refused("dBias takes head sizes", BACKWARD.but(bias="hqk", dbias=True, d_qk=192, d_v=128), sm=100),
     refused("no backward activation", BACKWARD.but(modifier="soft cap"), sm=86),
