@@ -1,3 +1,3 @@
-cdef void keep_signals_from(void* library) noexcept
+cdef int keep_signals_from(void* library) except -1
 cdef void begin_slow_call() noexcept
 cdef int end_slow_call(int status) noexcept nogil
