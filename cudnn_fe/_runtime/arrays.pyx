@@ -113,7 +113,7 @@ cdef int set_layout(View* view, tuple shape, tuple strides, int64_t unit) except
 cdef inline int from_dlpack(dl.Array* array, View* view) except -1:
     cdef int axis
     set_rank(view, array.ndim)
-    view.address = <uint64_t>array.data + array.byte_offset
+    view.address = <uint64_t>array.data + array.byte_offset if array.data != NULL else 0
     view.device_type, view.device_id = array.device.device_type, array.device.device_id
     view.element = array.dtype.code | array.dtype.bits << 8 | <uint32_t>array.dtype.lanes << 16
     for axis in range(view.rank):

@@ -19,6 +19,7 @@ from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, str
 from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
 from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
+from cudnn_fe._runtime.slots cimport is_doubtful
 from cudnn_fe._runtime.streams cimport stream_id
 
 ctypedef int (*QuietRead)(void*, dl.Array*) noexcept
@@ -163,7 +164,7 @@ cdef class Launcher:
             memcpy(words, self.blank_call, self.step_graph.width * 8)
         for index in range(len(arguments)):
             word = &words[self.positions[index]] if words != NULL else &unused
-            if known != NULL and index < self.input_count and is_aligned(known[index], <Slot>self.slots[index]):
+            if known != NULL and index < self.input_count and is_usable(known[index], <Slot>self.slots[index]):
                 word[0] = known[index]
                 continue
             if <void*>Py_TYPE(arguments[index]) == <void*>self.quick_type:
@@ -239,7 +240,9 @@ cdef inline bint fits(Slot slot, void* argument, dl.ExchangeTable* table, int de
         PyErr_Clear()
         return False
     cdef uint64_t address = <uint64_t>array.data + array.byte_offset
-    if slot.packed or not address or array.ndim != slot.rank or array.strides == NULL:
+    if slot.packed or is_doubtful(slot, address) or array.data == NULL:
+        return False
+    if array.ndim != slot.rank or array.strides == NULL:
         return False
     if (array.dtype.code | array.dtype.bits << 8 | <unsigned>array.dtype.lanes << 16) != slot.element:
         return False
@@ -253,11 +256,11 @@ cdef inline bint fits(Slot slot, void* argument, dl.ExchangeTable* table, int de
         memcpy(word, <void*>address, slot.size)
         return True
     word[0] = address
-    return array.device.device_type == dl.DEVICE_CUDA and array.device.device_id == device and is_aligned(address, slot)
+    return array.device.device_type == dl.DEVICE_CUDA and array.device.device_id == device and is_usable(address, slot)
 
 
-cdef inline bint is_aligned(uint64_t address, Slot slot) noexcept:
-    return address and not address & (slot.alignment - 1) and not slot.by_value
+cdef inline bint is_usable(uint64_t address, Slot slot) noexcept:
+    return not (address & (slot.alignment - 1) or slot.by_value or is_doubtful(slot, address))
 
 
 cdef object take_workspace(Launcher launcher, object workspace, uint64_t* word, void* stream):

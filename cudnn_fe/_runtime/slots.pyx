@@ -81,8 +81,6 @@ cdef class Slot:
             if size < 0:
                 self.refuse("a ragged array must have no gaps to be copied")
         require_storage(array, self.label)
-        if on_host(view) and view.address == 0 and size:
-            self.refuse("the array has no memory")
         return size
 
     cdef int refuse(self, str problem) except -1:
@@ -107,9 +105,22 @@ cdef class Slot:
 
     cdef object view(self, object argument, View* view, void* stream):
         try:
-            return reader_of(argument).read(argument, view, stream)
+            owner = reader_of(argument).read(argument, view, stream)
         except Exception as error:
             raise BindingError(f"{self.label}: the array cannot be used: {error}") from error
+        if is_doubtful(self, view.address):
+            self.scrutinize(argument, view)
+        return owner
+
+    cdef int scrutinize(self, object array, View* view) except -1:
+        if reader_of(array).library == "torch":
+            if array.is_neg():
+                self.refuse("the array is a negated view; call resolve_neg() first")
+            if view.address >> 32 == 0:
+                require_storage(array, self.label)
+        if view.address < 65536 and dense_bytes(view):  # nothing is ever mapped so low
+            self.refuse("the array has no memory")
+        return 0
 
     cdef int check_place(self, View* view, int device) except -1:
         if view.device_type == dl.DEVICE_CUDA:

@@ -119,6 +119,28 @@ def test_pytorch_tensors_get_the_same_checks(call, built):
     assert str(inspect.signature(built[1].execute)) == "(*arrays, stream=None, workspace=None)"
 
 
+def test_a_negated_or_conjugate_view_is_refused(call):
+    import torch
+
+    number = torch.tensor([1 + 2j])
+    with PASSED:
+        call(GOOD, number.imag, GOOD)
+    for view, message in [(number.conj().imag, "negated view"), (number.conj(), "holds complex64|conjugate")]:
+        with pytest.raises(fe.BindingError, match=f"input 1 'gain': .*({message})"):
+            call(GOOD, view, GOOD)
+
+
+@pytest.mark.parametrize("offset", [0, 16, 1 << 20])
+def test_a_view_of_freed_storage_is_refused(call, offset):
+    import torch
+
+    whole = torch.zeros(offset + 32, dtype=torch.half)
+    view = whole[offset:].view(1, 4, 8)
+    whole.untyped_storage().resize_(0)
+    with pytest.raises(fe.BindingError, match=r"input 0 'x': .*(storage|not allocated|no memory)"):
+        call(view, 2.0, GOOD)
+
+
 def test_the_count(built, call):
     with pytest.raises(
         fe.BindingError, match=r"takes 3 arguments \(input 0 'x'; input 1 'gain'; output 0 'y'\), not 2"
