@@ -13,7 +13,7 @@ cdef class Launcher:
     cdef StepGraph step_graph
     cdef ReplayRecipe recipe
     cdef int device
-    cdef bint replays
+    cdef bint replays, was_called
     cdef tuple slots  # those that a call fills: the inputs, then the outputs
     cdef Py_ssize_t* positions  # of each among the step graph's
     cdef Py_ssize_t input_count

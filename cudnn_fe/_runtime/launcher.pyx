@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError, InvalidGraphError
-from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream
+from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream, warn_of_lost_gradients
 from cudnn_fe._runtime.steps import ARGUMENT, WORKSPACE_ALIGNMENT
 
 cimport cython
@@ -175,6 +175,9 @@ cdef class Launcher:
                 owners = [owner, owners]
         if workspace is not None and self.step_graph.workspace_size:
             owners = [take_workspace(self, workspace, &words[self.step_graph.width - 1], stream), owners]
+        if not self.was_called and words != NULL:  # asking at every call would cost as much as reading the arrays
+            self.was_called = True
+            warn_of_lost_gradients([slot.label for slot in self.slots], arguments)
         return owners
 
     cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=NULL) except -1:

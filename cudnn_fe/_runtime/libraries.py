@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 
+from cudnn_fe._backend.log import warn
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
 ALLOCATING = ("torch", "cupy")
@@ -60,6 +62,16 @@ def known_streams(device: int) -> list[int]:
         streams = torch.current_stream(device), getattr(torch.graph, "default_capture_stream", None)
         handles += [stream.cuda_stream for stream in streams if stream is not None]
     return handles
+
+
+def warn_of_lost_gradients(labels: Sequence[str], arguments: Sequence[Any]) -> None:
+    torch = sys.modules.get("torch")
+    for label, array in zip(labels, arguments, strict=True):
+        if torch and isinstance(array, getattr(torch, "Tensor", ())) and array.requires_grad:
+            if torch.is_grad_enabled():
+                remedy = "use torch.no_grad(), detach() or a torch.autograd.Function"
+                warn("%s requires a gradient, but autograd does not record a plan's calls; %s", label, remedy)
+            return
 
 
 class _Handle:

@@ -150,6 +150,17 @@ def test_the_count(built, call):
         built[1](GOOD, 2.0, GOOD)
 
 
+@pytest.mark.parametrize("is_recording", [False, True])
+def test_a_gradient_that_would_be_lost_is_mentioned_once(built, caplog, is_recording):
+    import torch
+
+    plan = built[0].compile()
+    for _ in range(2):
+        with PASSED, torch.set_grad_enabled(is_recording):
+            plan.execute(GOOD, torch.ones(1, requires_grad=True), GOOD)
+    assert caplog.text.count("input 1 'gain' requires a gradient") == is_recording
+
+
 def test_the_mapping_of_the_staged_execute(built):
     g, plan = built
     g.build()
