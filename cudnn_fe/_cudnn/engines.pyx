@@ -207,7 +207,7 @@ cdef class EngineConfig:
 
     def build(self, KernelCache kernel_cache=None) -> Descriptor:
         """The backend plan. Some engines compile their kernels here."""
-        cdef Descriptor plan = create(c.BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+        cdef Descriptor plan = new_plan()
         plan.put(c.ATTR_EXECUTION_PLAN_ENGINE_CONFIG, c.TYPE_BACKEND_DESCRIPTOR, self.descriptor)
         if self.graph.device is not None:
             plan.put(c.ATTR_EXECUTION_PLAN_HANDLE, c.TYPE_HANDLE, <size_t>self.graph.device.worker().handle)
@@ -290,13 +290,21 @@ def has_kernel(KernelCache cache not None, EngineConfig config not None) -> bool
     return found > 0
 
 
+cdef Descriptor new_plan():
+    """Every CUDA graph of ours keeps its plan alive. cuDNN's own way to do so would make each launch dearer."""
+    cdef Descriptor plan = create(c.BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+    if cudnn_version() >= 92800:
+        plan.put(c.ATTR_EXECUTION_PLAN_CUDA_GRAPH_RETENTION, c.TYPE_CUDA_GRAPH_RETENTION, c.CUDA_GRAPH_RETENTION_NONE)
+    return plan
+
+
 def workspace_size(Descriptor plan not None) -> int:
     return plan.integers(c.ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, c.TYPE_INT64)[0]
 
 
 def deserialize(bytes text not None, where) -> Descriptor:
     """The backend plan that `serialize` wrote, for a GPU or a profile."""
-    cdef Descriptor plan = create(c.BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+    cdef Descriptor plan = new_plan()
     cdef const char* data = text
     cdef Py_ssize_t length = len(text)
     last_reasons()
