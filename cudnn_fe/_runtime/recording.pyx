@@ -15,6 +15,7 @@ from cudnn_fe._runtime.step_graph cimport allocate, check_launch
 cdef enum:
     MOST_PARAMETERS = 256
     ATTEMPTS = 8
+    LAST_ATTRIBUTE = 18  # of a launch, with room for CUDA 13's; a driver refuses those that it does not know
 
 
 cdef int capture(StepGraph step_graph, uint64_t* words, int repeats, void** graph) except -1:
@@ -134,7 +135,7 @@ cdef class Recording:
         kernel.kernelParams = kernel.extra = NULL
         self.note(&kernel.func, sizeof(void*))
         self.note(&kernel.gridDimX, 7 * sizeof(unsigned))  # the grid, the block and the shared memory
-        for attribute in range(cu.LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, cu.LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN + 1):
+        for attribute in range(cu.LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW, LAST_ATTRIBUTE + 1):
             memset(&value, 0, sizeof(value))
             if cuda.cuGraphKernelNodeGetAttribute(launch.node, attribute, &value) == cu.SUCCESS:
                 self.note(&value, sizeof(value))
