@@ -28,6 +28,8 @@ cdef enum:
     WORDS_ON_STACK = 256
     MOST_LANES = 64
 
+cdef uint64_t PROVED_BITS = WORKSPACE_ALIGNMENT - 1  # 0 in the proof's workspace, but not always in a keyed call's
+
 
 @cython.auto_pickle(False)
 cdef class Launcher:
@@ -224,7 +226,7 @@ cdef class Launcher:
             if needs_workspace:
                 buffer = lane.reserve(stream)
                 words[step_graph.width - 1] = buffer.address
-            if self.replays and self.recipe.path != DIRECT:
+            if self.replays and self.recipe.path != DIRECT and not words[step_graph.width - 1] & PROVED_BITS:
                 instance = lane.instance_for(words)
             if not launch:
                 return 0

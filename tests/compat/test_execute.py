@@ -264,6 +264,19 @@ def test_pinned_memory_serves_a_device_tensor():
 
 
 @gpu
+def test_a_workspace_aligned_to_16_bytes_serves():
+    g, buffers = with_workspace()
+    buffers[1] *= 0.1
+    buffers[6].fill_(4)
+    room = torch.empty(g.get_workspace_size() + 16, dtype=torch.uint8, device="cuda")
+    g.execute(buffers, room)
+    expected = {uid: buffers[uid].clone() for uid in (7, 8, 9)}
+    g.execute(buffers | {uid: buffers[uid].fill_(torch.nan) for uid in expected}, room[16:])
+    for uid, gradient in expected.items():
+        assert_matches(buffers[uid], gradient)
+
+
+@gpu
 def test_a_wrong_workspace_or_handle_is_refused():
     (g, buffers), handle = with_workspace(), ours.create_handle()
     workspace = workspace_for(g)
