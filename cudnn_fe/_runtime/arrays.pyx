@@ -227,9 +227,16 @@ cdef class InterfaceReader(Reader):
                 wait_for(stream_of(interface["stream"]), stream)
 
 
+cdef int capture_status(void* stream) noexcept:
+    """CUDA's, or -1 for the legacy stream while a blocking one is captured, which any use of it would break."""
+    cdef int status = cu.STREAM_CAPTURE_STATUS_NONE
+    return -1 if cuda.cuStreamIsCapturing(stream, &status) and stream == NULL else status
+
+
 cdef int wait_for(void* producer, void* consumer) except -1:
+    """A wait into or out of a capture would break it, and has no use: what is captured does not run now."""
     cdef void* event
-    if producer != consumer:
+    if producer != consumer and capture_status(producer) == capture_status(consumer):
         check_cuda(cuda.cuEventCreate(&event, cu.EVENT_DISABLE_TIMING), "creating an event")
         status = cuda.cuEventRecord(event, producer) or cuda.cuStreamWaitEvent(consumer, event, 0)
         cuda.cuEventDestroy_v2(event)

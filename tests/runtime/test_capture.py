@@ -2,11 +2,14 @@
 
 import gc
 import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
 from graphs import CASES, every_case
 from support.torch_arrays import assert_matches
+
+import cudnn_fe as fe
 
 pytestmark = pytest.mark.gpu
 
@@ -93,5 +96,19 @@ def test_dropping_a_plan_does_not_break_a_capture(name, path):
         del plan
         gc.collect()
         case.plan.execute(*arrays)
+    graph.replay()
+    assert_matches(arrays[-1], expected)
+
+
+@pytest.mark.parametrize("named", ["legacy", "other", "captured"])
+def test_the_stream_of_an_array_interface_does_not_break_a_capture(named):
+    case, graph, other = CASES["gelu"], torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    arrays, expected = case.call()
+    interface = arrays[0].__cuda_array_interface__
+    with torch.cuda.graph(graph):
+        stream = {"legacy": 1, "other": other.cuda_stream, "captured": torch.cuda.current_stream().cuda_stream}[named]
+        first = SimpleNamespace(__cuda_array_interface__=interface | {"stream": stream})
+        assert fe.Graph().tensor_like(first).dim == arrays[0].shape
+        case.plan.execute(first, *arrays[1:])
     graph.replay()
     assert_matches(arrays[-1], expected)
