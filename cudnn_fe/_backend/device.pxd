@@ -18,7 +18,7 @@ cdef class Device:
 
     cpdef int collect(self) except -1
     cdef Worker worker(self)
-    cdef bytes download(self, uint64_t address, size_t size)
+    cdef bytes download(self, uint64_t address, size_t size, bint waits)
 
 
 cdef class Activation:

@@ -125,14 +125,14 @@ cdef class Device:
     def backlog(self) -> int:
         return len(self.retired)
 
-    cdef bytes download(self, uint64_t address, size_t size):
-        """A copy of device memory, once all work that may be writing it has finished."""
+    cdef bytes download(self, uint64_t address, size_t size, bint waits):
+        """A copy of device memory. If it `waits` for all work that may be writing that, it breaks any capture."""
         cdef bytes copy = PyBytes_FromStringAndSize(NULL, size)
         cdef char* target = PyBytes_AS_STRING(copy)
         cdef void* stream = self.worker().stream
         with self.activated(), nogil:
             check_cuda(
-                cuda.cuCtxSynchronize()
+                (cuda.cuCtxSynchronize() if waits else 0)
                 or cuda.cuMemcpyDtoHAsync_v2(target, address, size, stream)
                 or cuda.cuStreamSynchronize(stream),
                 "a download",
@@ -218,7 +218,8 @@ cdef class Buffer:
         return 0
 
     def read(self) -> bytes:
-        return self.device.download(self.address, self.size)
+        """Only work on this thread's private stream is waited for."""
+        return self.device.download(self.address, self.size, False)
 
     def fill(self, unsigned char value) -> None:
         cdef void* stream = self.device.worker().stream

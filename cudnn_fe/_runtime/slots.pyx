@@ -13,6 +13,8 @@ from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport dlpack as dl
+from cudnn_fe._backend.cuda cimport STREAM_CAPTURE_STATUS_NONE
+from cudnn_fe._backend.library cimport cuda
 from cudnn_fe._runtime.arrays cimport as_tuple, dense_bytes, element_name, element_of, on_host, reader_of
 
 cdef uint32_t FLOAT32 = element_of("float32")
@@ -49,14 +51,23 @@ cdef class Slot:
         return allocator(library, device, self.dim, self.stride, ARRAY_NAMES[self.data_type], self.size)
 
     def image(self, array, Device device) -> bytes:
-        """The memory that a checked array spans, from the host or from its device."""
+        """The memory that a checked array spans, from the host or from its device.
+
+        The device is waited for, unless the array's library is capturing.
+        """
+        cdef void* stream = NULL
+        cdef int status = STREAM_CAPTURE_STATUS_NONE
         cdef View view
         _owner = self.view(array, &view, NULL)
         cdef int64_t size = self.extent(array, &view)
         if on_host(&view):
             return (<char*>view.address)[:size]
         self.check_place(&view, device.index if device is not None else -1)
-        return (<Device?>device).download(view.address, size)
+        reader_of(array).current_stream((<Device?>device).index, &stream)
+        with device.activated():
+            if cuda.cuStreamIsCapturing(stream, &status):
+                status = -1
+        return device.download(view.address, size, status == STREAM_CAPTURE_STATUS_NONE)
 
     def image_size(self, array) -> int:
         cdef View view

@@ -60,6 +60,15 @@ def test_a_build_during_a_capture_leaves_it_intact(name):
     assert_matches(arrays[-1], expected)
 
 
+def test_autotuning_during_a_capture_leaves_it_intact():
+    case, graph = CASES["workspace"], torch.cuda.CUDAGraph()
+    (arrays, expected), g = case.call(), case.graph()
+    with torch.cuda.graph(graph):
+        g.compile(autotune=True, heuristics=[fe.HeurMode.FALLBACK], samples={g.tensors[0]: arrays[0]}).execute(*arrays)
+    graph.replay()
+    assert_matches(arrays[-1], expected)
+
+
 def test_a_captured_graph_keeps_its_plan_and_workspace_and_then_lets_go():
     case = CASES["workspace"]
     plan, (arrays, expected), graph = case.compile(), case.call(), torch.cuda.CUDAGraph()
