@@ -20,6 +20,7 @@ cdef struct View:
 cdef class Reader:
     cdef readonly str library
     cdef bint has_streams
+    cdef object raise_versions
     cdef ExchangeTable* table  # of DLPack's C functions, if the type has one
 
     cdef object read(self, object array, View* view, void* stream)

@@ -5,6 +5,7 @@ import sys
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import BindingError
+from cudnn_fe._runtime.libraries import version_raiser
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
@@ -276,6 +277,7 @@ cdef Reader choose_reader(object array):
     else:
         reader = InterfaceReader() if hasattr(array, "__cuda_array_interface__") else Reader()
     reader.library, reader.has_streams = library, table != NULL or library in ("torch", "cupy")
+    reader.raise_versions = version_raiser(library)
     return reader
 
 

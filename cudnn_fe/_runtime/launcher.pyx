@@ -76,8 +76,13 @@ cdef class Launcher:
         """execute($self, /, *arrays, stream=None, workspace=None)\n--\n
         Run on the inputs and then the outputs. Every array is checked before anything is launched.
         """
+        cdef Py_ssize_t index
         self.check_count(arrays, -1)
         self.run(arrays, self.choose_stream(arrays, stream), workspace)
+        for index in range(self.input_count, len(arrays)):
+            output = arrays[index]
+            if type(output) is not int and (raise_versions := reader_of(output).raise_versions) is not None:
+                raise_versions((output,))
 
     def bind(self, *arrays, stream=None, workspace=None) -> BoundCall:
         """Check the arguments of `execute` once, and keep them for any number of launches."""

@@ -49,6 +49,17 @@ def allocate_on(library: str, device: int, stream: int, allocators: list[Callabl
         return [allocate() for allocate in allocators]
 
 
+def version_raiser(library: str | None) -> Callable[[tuple[Any, ...]], object] | None:
+    """What tells a library that some of its arrays were overwritten, so that autograd does not trust saved values."""
+    if library != "torch":
+        return None
+    torch = sys.modules["torch"]
+    if torch.__version__ >= (2, 6):
+        return torch._C._increment_version  # type: ignore[no-any-return]  # noqa: SLF001  (its wrapper is twice as slow)
+    increment = getattr(getattr(torch.autograd, "graph", None), "increment_version", None)
+    return increment and (lambda arrays: [increment(array) for array in arrays if not array.is_inference()])
+
+
 def current_stream(library: str, device: int) -> Any:
     """The library's stream object, if the stream dies with it."""
     return sys.modules["cupy"].cuda.get_current_stream(device) if library == "cupy" else None

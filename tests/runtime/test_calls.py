@@ -95,6 +95,20 @@ def test_constants(place):
     assert_matches(plan(x), expected)
 
 
+def test_autograd_notices_that_a_saved_tensor_was_overwritten():
+    case = CASES["add"]
+    (x, y, out), _ = case.call()
+    loss = (torch.ones_like(out, requires_grad=True) * out).sum()
+    case.plan.execute(x, y, out)
+    assert x._version == y._version == 0
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():  # its tensors have no counter
+        arrays, expected = case.call()
+        case.plan.execute(*arrays)
+        assert_matches(arrays[-1], expected)
+
+
 def test_a_bound_call_keeps_its_arrays_and_plan():
     case = CASES["gelu"]
     arrays, expected = case.call()
