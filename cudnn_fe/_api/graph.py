@@ -148,6 +148,7 @@ class Graph(StagedMethods, Subgraph):
         - `engine` and `knobs`: a configuration to use in place of the heuristics'.
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
+        - `allow_tf32`: if False, products and convolutions of FLOAT data keep its full precision, and are slower.
         - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
         checked, outputs = checked_options(**options), own_tensors(definition_of(self), outputs, "outputs")

@@ -115,7 +115,7 @@ class Function(Dispatcher):
         compiled = as_ragged(wanted, self._checked, bucket_of) or self._from_bucket(arguments, wanted)
         inputs, outputs = call_order(wanted, inputs, outputs)
         definition_of(g).freeze()
-        return Plan(PlanContents(wanted, compiled, inputs, outputs, self._options.get("replay")))
+        return Plan(PlanContents(wanted, compiled, inputs, outputs, self._options.get("replay"), self._checked))
 
     def _from_bucket(self, arguments: tuple[Any, ...], wanted: PlacedGraph) -> CompiledGraph:
         if not may_adapt(wanted):

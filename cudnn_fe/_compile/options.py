@@ -56,11 +56,13 @@ def checked_options(
     autotune: bool = False,
     samples: Mapping[Tensor_attributes, Any] | None = None,
     single_fusion: bool = False,
+    allow_tf32: bool = True,
     **unknown: object,
 ) -> CompileOptions:
     if unknown:
         raise ArgumentTypeError(f"compile has no option {min(unknown)!r}")
     filters = Filters()
+    filters.bars_tf32 = not allow_tf32
     filters.required_notes.update(list_of(select_notes, (NumericalNote, BehaviorNote), "select_notes"))
     filters.barred_notes.update(list_of(deselect_notes, (NumericalNote, BehaviorNote), "deselect_notes"))
     filters.barred_names.update(list_of(deselect_engines, (str,), "deselect_engines"))

@@ -13,7 +13,7 @@ from cudnn_fe._compile import container, encoding
 from cudnn_fe._compile.arguments import call_order
 from cudnn_fe._compile.compiled import PlanContents
 from cudnn_fe._compile.constants import array_of, blob_of
-from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.options import checked_options
 from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import hold_constant, place
 from cudnn_fe._graph import document
@@ -32,6 +32,7 @@ def save(plan: PlanContents, file: File) -> None:
         "inputs": [numbers[tensor] for tensor in plan.inputs],
         "outputs": [numbers[tensor] for tensor in plan.outputs],
         "replay": plan.replays,
+        "allow_tf32": plan.options.filters.allows_tf32,
     }
     header |= encoding.encode(plan.compiled, plan.placed, blobs, [numbers[x] for x in plan.placed.arguments])
     with _for_writing(file) as opened:
@@ -52,15 +53,16 @@ def load(file: File, graph: Builder, rebuild: bool) -> PlanContents:
         raise FileFormatError(f"the plan file is malformed: {error}") from error
     if [sorted(map(id, side)) for side in (inputs, outputs)] != [sorted(map(id, side)) for side in call_order(placed)]:
         raise FileFormatError("the plan file is malformed: its inputs and outputs are not those of its graph")
+    options = checked_options(allow_tf32=container.require_form(header.get("allow_tf32", True), bool, "allow_tf32"))
     if (problem := encoding.mismatch(placed, header)) is None:
         numbers = {tensor: index for index, tensor in enumerate(tensors)}
         compiled = encoding.decode(placed, header, blobs, [numbers[tensor] for tensor in placed.arguments])
     elif rebuild:
-        compiled = compile_graph(placed, CompileOptions())
+        compiled = compile_graph(placed, options)
     else:
         raise FileFormatError(f"the plan {problem}; pass rebuild=True to compile its graph again")
     placed.definition.freeze()
-    return PlanContents(placed, compiled, inputs, outputs, None if header["replay"] else False)
+    return PlanContents(placed, compiled, inputs, outputs, None if header["replay"] else False, options)
 
 
 def graph_to_bytes(graph: Builder) -> bytes:

@@ -25,7 +25,7 @@ from cudnn_fe._schedule.support import Support
 
 
 def support_for(placed: PlacedGraph, options: CompileOptions) -> Support:
-    return Support(placed, DATA_TYPES, allowed, lambda part: refusal_of(part, options))
+    return Support(placed, DATA_TYPES, allowed, lambda part: refusal_of(part, options), options.filters.allows_tf32)
 
 
 def build_scheduled(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:

@@ -6,8 +6,10 @@ from cudnn_fe._backend.errors import Error, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.gate import build_engine, build_first, require_workspace, through_caches
 from cudnn_fe._compile.options import CompileOptions
+from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.store import store
 from cudnn_fe._cudnn.candidates import EngineCandidates
+from cudnn_fe._cudnn.tf32 import float_products
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,12 +27,17 @@ class StagedBuild:
 
     def check_support(self, filters: Filters) -> None:
         """Raise unless a candidate passes the filters. A plan in the cache is proof enough."""
+        if self._needs_our_product(filters):
+            return
         request = CompileOptions(self.candidates.modes, filters).key()
         if self.candidates.has_own_engines or store.find(self.placed, request) is None:
             next(self.candidates.passing(filters))
 
     def build_best(self, every: bool) -> None:
         """Choose the first candidate that builds. With `every`, the others are built too."""
+        if self._needs_our_product(self.candidates.filters):
+            self.chosen = compile_graph(self.placed, CompileOptions(filters=self.candidates.filters))
+            return
         for config in self.candidates.passing() if every else ():
             try:
                 self._build(config)
@@ -50,6 +57,12 @@ class StagedBuild:
         if name not in self._built:
             raise InvalidGraphError(f"plan {index} ({name}) has not been built")
         return self._built[name]
+
+    def _needs_our_product(self, filters: Filters) -> bool:
+        """No engine multiplies FLOAT matrices without TF32, so such a graph is scheduled after all."""
+        if filters.allows_tf32 or self.placed.dynamic_shapes:
+            return False
+        return any(node.operation.tag == "MATMUL" for node in float_products(self.placed.definition.nodes))
 
     def _request_for_all(self) -> str:
         """A list with the user's own engines is known by its entries."""

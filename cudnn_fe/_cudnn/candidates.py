@@ -8,6 +8,7 @@ from functools import cached_property
 from cudnn_fe._backend.arguments import natural
 from cudnn_fe._backend.errors import Error, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.log import debug
+from cudnn_fe._cudnn import tf32
 from cudnn_fe._cudnn.filters import Filters
 from cudnn_fe._cudnn.fusion import LoweredFusion
 from cudnn_fe._cudnn.remedies import remedies
@@ -95,7 +96,8 @@ class EngineCandidates:
             raise self.unsupported("every engine for this graph is filtered out", failures)
 
     def objection(self, config: EngineConfig, filters: Filters) -> str | None:
-        return filters.objection(config) or self.fusion.objection(config)
+        exact = () if filters.allows_tf32 else tf32.float_products(self.placed.definition.nodes)
+        return filters.objection(config) or tf32.objection(exact, config) or self.fusion.objection(config)
 
     def _configure(self, engine: int, knobs: dict[KnobType | int, int]) -> EngineConfig:
         engine = self.check_engine(engine)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from cudnn_fe._backend.arguments import natural
 from cudnn_fe._backend.enums import BehaviorNote, KnobType, NumericalNote
 from cudnn_fe._backend.errors import ArgumentTypeError
+from cudnn_fe._cudnn import tf32
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ def checked_knobs(knobs: Mapping[KnobType | int, int] | None) -> dict[KnobType |
 
 
 class Filters:
-    __slots__ = ("barred_names", "barred_notes", "max_shared_memory", "max_workspace", "required_notes")
+    __slots__ = ("barred_names", "barred_notes", "bars_tf32", "max_shared_memory", "max_workspace", "required_notes")
 
     def __init__(self) -> None:
         self.required_notes: set[Note] = set()
@@ -34,14 +35,19 @@ class Filters:
         self.barred_names: set[str] = set()
         self.max_workspace: int | None = None
         self.max_shared_memory: int | None = None
+        self.bars_tf32 = False
+
+    @property
+    def allows_tf32(self) -> bool:
+        return not self.bars_tf32 and tf32.NOTES.isdisjoint(self.barred_notes)
 
     def key(self) -> str:
         """Equal for equal filters, in any process; empty for none."""
         notes = self.required_notes, self.barred_notes
         if not (any(notes) or self.barred_names) and self.max_workspace is self.max_shared_memory is None:
-            return ""
+            return " no TF32" * self.bars_tf32
         names = [sorted(note.name for note in group) for group in notes]
-        return repr((names, sorted(self.barred_names), self.max_workspace, self.max_shared_memory))
+        return repr((names, sorted(self.barred_names), self.max_workspace, self.max_shared_memory, self.bars_tf32))
 
     def objection(self, config: EngineConfig) -> str | None:
         """Why a configuration may not be used, if it may not."""

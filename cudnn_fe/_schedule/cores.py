@@ -66,6 +66,8 @@ class _Core(Emitter):
             a, b, c = (x.split(1, b.dim[1]) for x in (a, b, c))
         if a.data_type in _NEVER_FACTORS or b.data_type in _NEVER_FACTORS:
             return self.multiply_and_sum(a, b, c)
+        if DataType.FLOAT in (a.data_type, b.data_type) and not self.support.allows_tf32:
+            return self.multiply_and_sum(a, b, c)
         factors, out = self.with_one_batch_axis(*self.of_one_type(a, b), c)
         options = {"compute_data_type": self.origin.options["compute_data_type"]}
         op = replace(self.origin, inputs=self.origin.inputs[:2], options=options).on(factors)
@@ -78,7 +80,7 @@ class _Core(Emitter):
         return None
 
     def multiply_and_sum(self, a: View, b: View, c: View) -> None:
-        """For types that no engine multiplies. The terms are never stored."""
+        """For types that no engine multiplies in full. The terms are never stored."""
         rank = len(c.dim)
         exact = DataType.INT64 if a.data_type in _INTEGERS and b.data_type in _INTEGERS else self.real
         terms = fresh(exact, (*c.dim[:-1], a.dim[-1], c.dim[-1]), range(rank + 1)[::-1])

@@ -34,8 +34,10 @@ class Support:
         kernel_types: Collection[DataType],
         allowed: AllowList,
         ask: Callable[[PlacedGraph], Error | None],
+        allows_tf32: bool,
     ) -> None:
         self.placed, self.allowed, self._kernel_types, self._ask = placed, allowed, kernel_types, ask
+        self.allows_tf32 = allows_tf32
         self.refusals: dict[bytes, Error | None] = {}
 
     def is_readable(self, op: Op) -> bool:
