@@ -390,7 +390,8 @@ class Plan(Launcher):
         order = [positions[tensor] for tensor in roles]
         slots = slots_of(placed, labels) + folded_slot(compiled.folded_size)
         setup = compiled.setup.step_graph if compiled.setup else None
-        self._attach(recipe, slots, order, len(contents.inputs), constants, contents.replays, setup)
+        may_share = partial(_may_share, contents)
+        self._attach(recipe, slots, order, len(contents.inputs), constants, contents.replays, may_share, setup)
         if placed.device is None:
             return
         # Calls free what has been dropped, but a program may go on building without making any.
@@ -405,6 +406,12 @@ class Plan(Launcher):
         if len(compiled.engines) > 1:
             raise InvalidGraphError(f"this plan has {len(compiled.engines)} fusions, each with its own engine")
         return compiled.engines[0] if len(compiled.engines) == len(compiled.choices) else None
+
+
+def _may_share(contents: PlanContents, position: int, written: int, distance: int) -> bool:
+    from cudnn_fe._compile.sharing import may_share  # it needs NumPy
+
+    return may_share(contents, position, written, distance)
 
 
 def compile_all(graphs: Iterable[Graph], **options: Any) -> list[Future[Plan]]:

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from cudnn_fe._runtime.arrays cimport View
 from cudnn_fe._runtime.launcher cimport Launcher
+from cudnn_fe._runtime.overlaps cimport OverlapCheck
 from cudnn_fe._runtime.slots cimport Slot
 
 
@@ -27,6 +28,7 @@ cdef class KeyedCall:
     cdef list slots
     cdef dict by_key
     cdef LooseSlot workspace
+    cdef OverlapCheck overlaps
 
     cdef LooseSlot slot_for(self, object key)
     cdef list fill(self, uint64_t* words, char* bound, object buffers, object uids, object workspace, void* stream)

@@ -170,6 +170,10 @@ cdef class KeyedCall:
             self.by_key.update(dict.fromkeys(keys, loose))
         self.workspace.slot, self.workspace.least_size = plan.workspace_slot, plan.step_graph.workspace_size
         self.workspace.alignment = WORKSPACE_ALIGNMENT
+        sizes = {}
+        for loose in self.slots:
+            sizes[loose.position] = loose.least_size
+        self.overlaps = OverlapCheck(plan.overlaps.slots, plan.overlaps.may_share, sizes)
 
     cdef LooseSlot slot_for(self, object key):
         """None for a key that the plan has no use for, which is ignored."""
@@ -213,6 +217,7 @@ cdef class KeyedCall:
             owner = self.workspace.take(workspace, &words[width - 1], plan.device, stream)
             if owner is not None:
                 owners = [owner, owners]
+        self.overlaps.check(words)
         if plan.step_graph.device is None:
             plan.step_graph.require_device()
         return owners

@@ -3,6 +3,7 @@ from libc.stdint cimport uint64_t
 
 from cudnn_fe._backend.dlpack cimport ExchangeTable
 from cudnn_fe._runtime.arrays cimport Reader
+from cudnn_fe._runtime.overlaps cimport OverlapCheck
 from cudnn_fe._runtime.step_graph cimport StepGraph
 from cudnn_fe._runtime.replay cimport ReplayRecipe
 from cudnn_fe._runtime.slots cimport Slot
@@ -18,6 +19,7 @@ cdef class Launcher:
     cdef Py_ssize_t* positions  # of each among the step graph's
     cdef Py_ssize_t input_count
     cdef Slot workspace_slot
+    cdef OverlapCheck overlaps
     cdef uint64_t* blank_call  # holds the constants' addresses
     cdef list constants
     cdef Reader constant_reader
@@ -33,7 +35,7 @@ cdef class Launcher:
     cdef Reader library_of(self, tuple arguments)
     cdef void* choose_stream(self, tuple arguments, object stream) except? NULL
     cdef list fill(self, uint64_t* words, tuple arguments, void* stream, workspace, const uint64_t* known=*)
-    cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=*) except -1
+    cdef int run(self, tuple arguments, void* stream, workspace, const uint64_t* known, bint may_overlap) except -1
     cdef Lane lane_for(self, void* stream)
     cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1
 

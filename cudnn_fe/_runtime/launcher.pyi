@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any, final
 
 from typing_extensions import disjoint_base
@@ -19,6 +20,7 @@ class Launcher:
         input_count: int,
         constants: dict[int, Any],
         replays: bool,
+        may_share: Callable[[int, int, int], bool],
         setup: StepGraph | None = None,
     ) -> None: ...
 

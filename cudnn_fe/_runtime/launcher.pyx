@@ -34,11 +34,12 @@ cdef uint64_t PROVED_BITS = WORKSPACE_ALIGNMENT - 1  # 0 in the proof's workspac
 @cython.auto_pickle(False)
 cdef class Launcher:
     """Runs a step graph. `slots` parallels its slots, `order` lists those that a call fills, and `constants` maps the
-    rest to their arrays. With a `setup`, the last slot is for the constants that it folds."""
+    rest to their arrays. With a `setup`, the last slot is for the constants that it folds. `may_share` is as for
+    `OverlapCheck`."""
 
     def _attach(
         self, ReplayRecipe recipe not None, tuple slots not None, list order not None, Py_ssize_t input_count,
-        dict constants not None, bint replays, StepGraph setup=None,
+        dict constants not None, bint replays, may_share, StepGraph setup=None,
     ):
         cdef StepGraph step_graph = recipe.step_graph
         cdef Py_ssize_t count = step_graph.width - 1 - (setup is not None)
@@ -53,12 +54,15 @@ cdef class Launcher:
         self.workspace_slot = Slot(
             "the workspace", (step_graph.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
         )
+        self.overlaps = OverlapCheck((*slots, self.workspace_slot), may_share, {})
         self.lanes, self.allocators, self.constants, self.replays = {}, {}, [], replays
         kept = {at: keep_constant(self, step_graph, slots[at], array, at) for at, array in constants.items()}
         if setup is not None and step_graph.device is not None:
             kept[count] = fold_constants(self, setup, step_graph.width)
             read = {datum for step in step_graph.steps for _, kind, datum, _ in step.sources if kind == ARGUMENT}
             kept = {position: owner for position, owner in kept.items() if position in read or position == count}
+            for position in constants.keys() - kept.keys():
+                self.blank_call[position] = 0  # its memory may serve something else
         self.constants.extend(kept.values())
         self.recipe, self.step_graph = recipe, step_graph
         release_finished_captures()
@@ -78,7 +82,7 @@ cdef class Launcher:
         """
         cdef Py_ssize_t index
         self.check_count(arrays, -1)
-        self.run(arrays, self.choose_stream(arrays, stream), workspace)
+        self.run(arrays, self.choose_stream(arrays, stream), workspace, NULL, True)
         for index in range(self.input_count, len(arrays)):
             output = arrays[index]
             if type(output) is not int and (raise_versions := reader_of(output).raise_versions) is not None:
@@ -95,6 +99,7 @@ cdef class Launcher:
         call.words = <uint64_t*>allocate(self.step_graph.width, 8)
         call.watched = <Watched*>allocate(len(arrays), sizeof(Watched))
         call.kept = [arrays, stream, workspace, self.fill(call.words, arrays, call.stream, workspace)]
+        self.overlaps.check(call.words)
         for index, slot in enumerate(self.slots):
             if slot.by_value:
                 word = &call.words[self.positions[index]]
@@ -129,7 +134,7 @@ cdef class Launcher:
             outputs = tuple([make() for make in allocators])
         else:
             outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
-        self.run(inputs + outputs, target, workspace, known)
+        self.run(inputs + outputs, target, workspace, known, workspace is not None)
         return outputs[0] if len(outputs) == 1 else outputs
 
     cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
@@ -187,13 +192,15 @@ cdef class Launcher:
             warn_of_lost_gradients([slot.label for slot in self.slots], arguments)
         return owners
 
-    cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=NULL) except -1:
+    cdef int run(self, tuple arguments, void* stream, workspace, const uint64_t* known, bint may_overlap) except -1:
         cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
         cdef uint64_t* words = room
         if self.step_graph.width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(self.step_graph.width, 8)
         try:
             _owners = self.fill(words, arguments, stream, workspace, known)
+            if may_overlap:
+                self.overlaps.check(words)
             return self.submit(words, stream, workspace is not None, None, True)
         finally:
             if words != room:
