@@ -11,7 +11,7 @@ from cudnn_fe._graph.loops import Load
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import WAIT, Section, Steps, braced, scaled, when
 from cudnn_fe._kernels.positions import Walk
-from cudnn_fe._kernels.stages import Stage, corrections, stages_of
+from cudnn_fe._kernels.stages import Stage, corrections, stages_of, store_last
 from cudnn_fe._kernels.teams import form_teams
 from cudnn_fe._kernels.totals import Totals
 from cudnn_fe._kernels.values import Values
@@ -31,10 +31,13 @@ class Reduction:
         self.is_crowded = 2 * teams.groups * teams.parts * teams.threads > multiprocessors * tuning.BUSY_THREADS
         self.row_values = [place for stage in stages for place in (*stage.row_values, *stage.reductions)]
         self.vectors = Vectors(values, teams.walk, {x: f"row{x}[{teams.row_lane}]" for x in self.row_values})
+        self.is_one_launch = teams.parts == 1 or teams.is_cluster
+        if not self.is_one_launch or not self._held([place for stage in stages for place in stage.wanted]):
+            store_last(stages)
 
     def sections(self) -> list[Section]:
         """One for each launch."""
-        if self.teams.parts == 1 or self.teams.is_cluster:
+        if self.is_one_launch:
             return [self._launch(range(len(self.rounds)))]
         return [self._launch(range(number, number + 1)) for number in range(len(self.rounds))]
 

@@ -59,6 +59,14 @@ def stages_of(values: Values) -> list[Stage]:
     return stages
 
 
+def store_last(stages: list[Stage]) -> None:
+    """Where each visit loads its inputs anew, only the last may store, since an output may be an input's memory."""
+    visits = [stage for stage in stages if stage.wanted]
+    for stage in visits[:-1]:
+        visits[-1].stores.extend(stage.stores)
+        stage.stores.clear()
+
+
 def corrections(values: Values, first: Stage, second: Stage) -> dict[int, Correction]:
     """With these, the parts of a row do two stages before they meet. Empty unless all of the second stage has one."""
     found = {place: _correction(values, value, first) for place, value in second.reductions.items()}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cudnn_fe._graph.loops import Load
 from cudnn_fe._kernels.source import piece
 
 HERE = Path(__file__).parent
@@ -46,6 +47,8 @@ class Memory:
         written = {store.operand for loop in self.kernel.loops for store in loop.stores}
         for number, operand in enumerate(self.kernel.operands):
             rights[self.places[number]] = WRITE if number in written else READ | BEFORE_WAIT * operand.is_constant
+        for load in (x for loop in self.kernel.loops for x in loop.values if isinstance(x, Load)):
+            rights[self.places[load.operand]] |= READ
         rights[self.places[-1]] = READ | WRITE
         return rights
 

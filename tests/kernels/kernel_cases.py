@@ -142,6 +142,13 @@ def scaled_softmax():
     return s.store(s.apply("DIV", powers, s.reduce("ADD", powers)), FLOAT)
 
 
+def norm_over_its_residual(dim):
+    s = Sketch(dim, [1])
+    x = s.apply("ADD", s.load(), s.load(), to=HALF)
+    s.store(x, operand=0)
+    return s.store(s.apply("SUB", x, s.reduce("AVG", x)))
+
+
 def norm(dim, reduced, shared, order=None, centred=True, residual=False, then=None, statistics=False, values=None):
     """Its scale and bias are broadcast along the `shared` axes."""
     s = Sketch(dim, reduced)
@@ -279,6 +286,9 @@ CASES = {
     "masked softmax in two launches": case(softmax, [2, 50257], [1], FLOAT, masked, sm=80, slack=0.5, **WIDE),
     "scaled softmax": case(scaled_softmax),
     "layer norm": case(norm, [13, 768], [1], [0], residual=True, statistics=True),
+    "in place": case(norm_over_its_residual, [5, 768]),
+    "in place, with long rows": case(norm_over_its_residual, [2, 40000], sm=80, multiprocessors=1),
+    "in place, in two launches": case(norm_over_its_residual, [1, 40000], sm=80, multiprocessors=8),
     "narrow layer norm": case(norm, [3, 384], [1], [0], **WIDE),
     "RMS norm": case(norm, [3, 4096], [1], [0], centred=False, **WIDE),
     "group norm": case(norm, [1, 2, 10, 4096], **GROUPS, values=drifting, slack=8, **WIDE),
