@@ -17,8 +17,8 @@ extensions = {
   '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [
-    'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'modules', 'overlaps', 'recording', 'replay',
-    'slots', 'step_graph', 'streams', 'timing',
+    'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'loans', 'modules', 'overlaps', 'recording',
+    'replay', 'slots', 'step_graph', 'streams', 'timing',
   ],
   'compat': ['_execution', '_handles'],
 }

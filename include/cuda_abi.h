@@ -43,6 +43,7 @@ enum {
     SUCCESS = 0,
     ERROR_INVALID_VALUE = 1,
     ERROR_OUT_OF_MEMORY = 2,
+    ERROR_NOT_READY = 600,
     ERROR_STREAM_CAPTURE_INVALIDATED = 901,
     STREAM_NON_BLOCKING = 1,
     EVENT_DISABLE_TIMING = 2,
@@ -92,6 +93,7 @@ enum {
     F(int, cuMemsetD8Async, (uint64_t, unsigned char, size_t, void *)) \
     F(int, cuPointerGetAttribute, (void *, int, uint64_t)) \
     F(int, cuEventCreate, (void **, unsigned)) \
+    F(int, cuEventQuery, (void *)) \
     F(int, cuEventRecord, (void *, void *)) \
     F(int, cuEventElapsedTime, (float *, void *, void *)) \
     F(int, cuEventDestroy_v2, (void *)) \

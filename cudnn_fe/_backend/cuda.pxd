@@ -33,7 +33,7 @@ cdef extern from "cuda_abi.h" nogil:
 
     enum:
         LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        SUCCESS, ERROR_INVALID_VALUE, ERROR_OUT_OF_MEMORY, STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING
+        SUCCESS, ERROR_INVALID_VALUE, ERROR_OUT_OF_MEMORY, ERROR_NOT_READY, STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING
         STREAM_CAPTURE_MODE_RELAXED, STREAM_CAPTURE_STATUS_NONE, GRAPH_NODE_TYPE_KERNEL, GRAPH_NODE_TYPE_MEMSET
         GRAPH_NODE_TYPE_EMPTY, GRAPH_USER_OBJECT_MOVE, USER_OBJECT_NO_DESTRUCTOR_SYNC, LAUNCH_PARAM_END_AS_INT
         LAUNCH_PARAM_BUFFER_POINTER_AS_INT, LAUNCH_PARAM_BUFFER_SIZE_AS_INT, GRAPH_NODE_TYPE_GRAPH
@@ -67,6 +67,7 @@ cdef extern from "cuda_abi.h" nogil:
         int cuMemsetD8Async(uint64_t, unsigned char, size_t, void*) nogil
         int cuPointerGetAttribute(void*, int, uint64_t) nogil
         int cuEventCreate(void**, unsigned) nogil
+        int cuEventQuery(void*) nogil
         int cuEventRecord(void*, void*) nogil
         int cuEventElapsedTime(float*, void*, void*) nogil
         int cuEventDestroy_v2(void*) nogil

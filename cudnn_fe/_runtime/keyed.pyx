@@ -18,6 +18,7 @@ from cudnn_fe._backend.device cimport Worker
 from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.arrays cimport as_tuple, dense_bytes, element_name, element_of, on_host
 from cudnn_fe._runtime.captures cimport run_captured
+from cudnn_fe._runtime.loans cimport keep_until_done
 from cudnn_fe._runtime.step_graph cimport StepGraph, allocate
 
 cdef enum:
@@ -240,10 +241,11 @@ cdef class KeyedCall:
         if width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(width, 9)
         try:
-            _owners = self.fill(words, <char*>(words + width), buffers, uids, workspace, stream)
+            owners = self.fill(words, <char*>(words + width), buffers, uids, workspace, stream)
             if recorded != NULL:
                 return capture(self.plan, words, workspace is not None, recorded)
-            return self.plan.submit(words, stream, workspace is not None, None, True)
+            self.plan.submit(words, stream, workspace is not None, None, True)
+            return 0 if owners is None else keep_until_done(self.plan.step_graph.device, stream, owners)
         finally:
             if words != room:
                 PyMem_Free(words)

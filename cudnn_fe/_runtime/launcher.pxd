@@ -35,7 +35,10 @@ cdef class Launcher:
     cdef Reader library_of(self, tuple arguments)
     cdef void* choose_stream(self, tuple arguments, object stream) except? NULL
     cdef list fill(self, uint64_t* words, tuple arguments, void* stream, workspace, const uint64_t* known=*)
-    cdef int run(self, tuple arguments, void* stream, workspace, const uint64_t* known, bint may_overlap) except -1
+    cdef set other_streams(self, tuple arguments, void* stream, bint is_given)
+    cdef int run(
+        self, tuple arguments, void* stream, bint is_given, workspace, const uint64_t* known, bint may_overlap
+    ) except -1
     cdef Lane lane_for(self, void* stream)
     cdef int submit(self, uint64_t* words, void* stream, bint has_workspace, Lane lane, bint launch) except -1
 

@@ -15,8 +15,9 @@ from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of
+from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of, wait_for
 from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
+from cudnn_fe._runtime.loans cimport keep_until_done, return_loans
 from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
 from cudnn_fe._runtime.slots cimport is_doubtful
@@ -82,7 +83,7 @@ cdef class Launcher:
         """
         cdef Py_ssize_t index
         self.check_count(arrays, -1)
-        self.run(arrays, self.choose_stream(arrays, stream), workspace, NULL, True)
+        self.run(arrays, self.choose_stream(arrays, stream), stream is not None, workspace, NULL, True)
         for index in range(self.input_count, len(arrays)):
             output = arrays[index]
             if type(output) is not int and (raise_versions := reader_of(output).raise_versions) is not None:
@@ -134,7 +135,7 @@ cdef class Launcher:
             outputs = tuple([make() for make in allocators])
         else:
             outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
-        self.run(inputs + outputs, target, workspace, known, workspace is not None)
+        self.run(inputs + outputs, target, stream is not None, workspace, known, workspace is not None)
         return outputs[0] if len(outputs) == 1 else outputs
 
     cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
@@ -192,16 +193,61 @@ cdef class Launcher:
             warn_of_lost_gradients([slot.label for slot in self.slots], arguments)
         return owners
 
-    cdef int run(self, tuple arguments, void* stream, workspace, const uint64_t* known, bint may_overlap) except -1:
+    cdef set other_streams(self, tuple arguments, void* stream, bint is_given):
+        """The current streams of the arrays' libraries, but for the call's, or None if there are none.
+
+        It has None for an array that does not tell. Unless the stream `is_given`, it is the first library's.
+        """
+        cdef Py_ssize_t index
+        cdef Reader reader, first = None
+        cdef void* seen = NULL
+        cdef void* current
+        cdef set others = None
+        for index in range(len(arguments)):
+            if <void*>Py_TYPE(arguments[index]) == seen or (<Slot>self.slots[index]).by_value:
+                continue
+            seen = Py_TYPE(arguments[index])
+            if type(arguments[index]) is int:
+                continue
+            reader, other = reader_of(arguments[index]), None
+            if reader.has_streams:
+                if not is_given and first is None:
+                    first = reader
+                if first is not None and (reader is first or (reader.library and reader.library == first.library)):
+                    continue
+                self.step_graph.require_device()
+                reader.current_stream(self.device, &current)
+                if current == stream or (current == cu.LEGACY_STREAM and stream == NULL):
+                    continue
+                other = <size_t>current
+            others = {other, *(others or ())}
+        return others
+
+    cdef int run(
+        self, tuple arguments, void* stream, bint is_given, workspace, const uint64_t* known, bint may_overlap
+    ) except -1:
         cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
         cdef uint64_t* words = room
         if self.step_graph.width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(self.step_graph.width, 8)
         try:
-            _owners = self.fill(words, arguments, stream, workspace, known)
+            owners = self.fill(words, arguments, stream, workspace, known)
             if may_overlap:
                 self.overlaps.check(words)
-            return self.submit(words, stream, workspace is not None, None, True)
+            others = self.other_streams(arguments, stream, is_given)
+            if others is None:
+                return self.submit(words, stream, workspace is not None, None, True)
+            self.step_graph.require_device()
+            joined = () if is_given else others - {None}  # whoever names the stream orders the work on it
+            with self.step_graph.device.activated():
+                for other in joined:
+                    wait_for(<void*><size_t>other, stream)
+                self.submit(words, stream, workspace is not None, None, True)
+                for other in joined:
+                    wait_for(stream, <void*><size_t>other)
+            if len(joined) < len(others):
+                keep_until_done(self.step_graph.device, stream, (arguments, workspace, owners))
+            return 0
         finally:
             if words != room:
                 PyMem_Free(words)
@@ -231,6 +277,7 @@ cdef class Launcher:
         try:
             if is_capturing(stream):
                 return run_captured(step_graph, words, stream, needs_workspace, self) if launch else 0
+            return_loans()
             if step_graph.device.retired:
                 free_dropped(step_graph.device)
             if lane is None:
