@@ -339,6 +339,7 @@ ATTENTION = {
         Attention(RAGGED.but(s_q=1, s_kv=200, h_q=8, h_k=2, h_v=2, ragged_stats=True, statistics=("stats",))),
     ],
     "attention_partial_key_tile": [Attention(BACKWARD.but(s_kv=77))],
+    "attention_low_scores": [Attention(BACKWARD.but(s_kv=320))],
     "attention_packed_workspace": [
         Attention(RAGGED.but(backward=True, packed_workspace=True, d_qk=40, d_v=72, s_q=200, s_kv=150)),
         Attention(RAGGED.but(backward=True, packed_workspace=True, d_qk=8, d_v=8, h_k=2, h_v=2, s_q=200, seed=1)),

@@ -17,7 +17,8 @@ from cudnn_fe._cudnn import faults
 
 
 def _switch(name, index, is_off):
-    return faults._switched_off(*(name, *REPRODUCERS[name][index].beside) * is_off)
+    """The padding mask for low scores would change nearly every reproducer of backward attention."""
+    return faults._switched_off(*(name, "attention_low_scores", *REPRODUCERS[name][index].beside) * is_off)
 
 
 def _listed(name, index, device):

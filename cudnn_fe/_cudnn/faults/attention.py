@@ -99,6 +99,16 @@ FAULTS = [
         source=FROM_THE_PEER,
     ),
     Fault(
+        "attention_low_scores",
+        graph="backward without a padding mask, keys that are no multiple of 128, and a row of very low scores",
+        harm="gives NaN in dQ",
+        remedy="a padding mask of full length is added, unless there is a modifier or the band ends within the keys",
+        is_worked_around=True,
+        gpus=_HOPPER,
+        releases=[range(91501, 92900)],
+        source="seen with 9.19 and not with 9.29, on data that random values never are",
+    ),
+    Fault(
         "attention_packed_workspace",
         graph="max_total_seq_len in backward, and head sizes that are no multiples of 16",
         harm="gives wrong gradients",

@@ -36,7 +36,8 @@ if TYPE_CHECKING:
 def expand(node: Node, g: Any, target: Target) -> None:
     p = Problem(node, target)
     has_lengths = p.SEQ_LEN_Q or p.SEQ_LEN_KV
-    if "attention_partial_key_tile" in p.workarounds and p.s_kv % 128 and not (p.is_fp8 or has_lengths):
+    overflows = "attention_low_scores" in p.workarounds and not p.score_mod and sees_beyond_the_keys(p)
+    if (overflows or "attention_partial_key_tile" in p.workarounds) and p.s_kv % 128 and not (p.is_fp8 or has_lengths):
         pad_to_full_length(g, p)
     has_odd_heads = "attention_packed_workspace" in p.workarounds and (p.d_qk % 16 or p.d_v % 16)
     if has_odd_heads or "attention_packed_workspace_on_ampere" in p.workarounds:
@@ -44,6 +45,11 @@ def expand(node: Node, g: Any, target: Target) -> None:
     if "attention_bias_over_queries" in p.workarounds:
         p.Bias, *p.Score_mod_inputs = (x and for_each_query(p, x) for x in (p.Bias, *p.Score_mod_inputs))
     (fp8 if p.is_fp8 else sixteen_bit)(g, p)
+
+
+def sees_beyond_the_keys(p: Problem) -> bool:
+    """Whether the band leaves some query a score past the last key. That is 0, so its weight is exp(-Stats)."""
+    return p.right_bound is None or p.right_bound > (0 if p.is_bottom_right else p.s_kv - p.s_q)
 
 
 def pad_to_full_length(g: Any, p: Problem) -> None:

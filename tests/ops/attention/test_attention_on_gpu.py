@@ -107,6 +107,19 @@ def test_a_sequence_without_keys_gives_zeros(implementation, s_q, remedy):
     torch.testing.assert_close(o[0], solve(c.but(padding=False), data)["o"][0], rtol=0, atol=5e-3)
 
 
+def test_very_low_scores_give_finite_gradients():
+    q, k, v, do = (torch.randn(1, 2, 320, 64, device="cuda").bfloat16().float() for _ in range(4))
+    q[..., 0], k[..., 0] = 448, -2
+    scores = q.requires_grad_() @ k.requires_grad_().mT * 0.125
+    o = scores.softmax(3) @ v.requires_grad_()
+    expected = torch.autograd.grad(o, (q, k, v), do)
+    arrays = [x.detach().bfloat16() for x in (q, k, v, o, do)] + [scores.detach().logsumexp(3, keepdim=True)]
+    g = fe.Graph()
+    gradients = g.compile(outputs=g.sdpa_backward(*map(g.tensor_like, arrays), attn_scale=0.125))(*arrays)
+    for actual, wanted in zip(gradients, expected, strict=True):
+        torch.testing.assert_close(actual.float(), wanted, rtol=0, atol=0.05 * wanted.abs().max().item())
+
+
 def test_the_deterministic_form_repeats_exactly():
     c = Case(backward=True, deterministic=True, s_q=512, s_kv=1024, h_k=2, h_v=2)
     plan, data = define(c, 0)[0].compile(), random_data(c)
