@@ -49,7 +49,7 @@ class _Region(NamedTuple):
         is_alike = self.dim == other.dim and strides_agree(self.dim, self.stride, other.stride)
         return is_alike or (_is_row_major(self) and _is_row_major(other))
 
-    def _imagined(self) -> np.ndarray:  # type: ignore[type-arg]
+    def _imagined(self) -> np.ndarray:
         size = self.bits // 8
         layout = {"shape": self.dim, "strides": tuple(step * size for step in self.stride), "typestr": f"|V{size}"}
         return np.asarray(SimpleNamespace(__array_interface__=layout | {"data": ((1 << 61) + self.offset, True)}))
@@ -128,7 +128,8 @@ def _nodes_of(nodes: Sequence[Node], compiled: CompiledGraph, step: int) -> dict
 
 def _works_in_place(nodes: dict[Node, None], first: set[Node], x: Tensor, y: Tensor) -> bool:
     """Whether one step needs each element of `x`, which the `first` nodes read, only where it writes that of `y`."""
-    reached, beside = set(), {x}  # what follows from x, and what is read together with that
+    reached: set[Tensor] = set()  # what follows from x
+    beside = {x}  # what is read together with that
     for node in nodes:
         read = [z for z in inputs_of(node) if z in reached or (z is x and node in first)]
         if read and not _keeps_places(node, read, y):
