@@ -76,9 +76,9 @@ def known_streams(device: int) -> list[int]:
 
 
 def warn_of_lost_gradients(labels: Sequence[str], arguments: Sequence[Any]) -> None:
-    torch = sys.modules.get("torch")
+    torch: Any = sys.modules.get("torch")
     for label, array in zip(labels, arguments, strict=True):
-        if torch and isinstance(array, getattr(torch, "Tensor", ())) and array.requires_grad:
+        if hasattr(torch, "Tensor") and isinstance(array, torch.Tensor) and array.requires_grad:
             if torch.is_grad_enabled():
                 remedy = "use torch.no_grad(), detach() or a torch.autograd.Function"
                 warn("%s requires a gradient, but autograd does not record a plan's calls; %s", label, remedy)
