@@ -37,7 +37,7 @@ from cudnn_fe._runtime.launcher import Launcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Mapping, Sequence
     from concurrent.futures import Future, ThreadPoolExecutor
     from typing import Any
 
@@ -148,6 +148,7 @@ class Graph(StagedMethods, Subgraph):
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
         - `check`: run each of cuDNN's parts once, compare it with the reference, and drop an engine that is wrong.
+        - `allow_tf32`: if False, products and convolutions of FLOAT data keep its full precision, and are slower.
         - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
         checked = checked_options(**options) if options else CompileOptions()
@@ -179,7 +180,7 @@ class Graph(StagedMethods, Subgraph):
             compiled = compile_graph(placed, checked)
             return Plan(PlanContents(placed, compiled, call_inputs, call_outputs, replay, checked))
 
-        return _builders(os.getpid()).submit(build)
+        return _in_background(build)
 
     def key(self) -> bytes:
         """All that can change a result or a kernel, without names, uids or the arrays of constants."""
@@ -395,7 +396,8 @@ class Plan(Launcher):
         order = [positions[tensor] for tensor in roles]
         slots = slots_of(placed, labels) + folded_slot(compiled.folded_size)
         setup = compiled.setup.step_graph if compiled.setup else None
-        self._attach(recipe, slots, order, len(contents.inputs), constants, contents.replays, setup)
+        may_share = partial(_may_share, contents)
+        self._attach(recipe, slots, order, len(contents.inputs), constants, contents.replays, may_share, setup)
         if placed.device is None:
             return
         # Calls free what has been dropped, but a program may go on building without making any.
@@ -412,9 +414,30 @@ class Plan(Launcher):
         return compiled.engines[0] if len(compiled.engines) == len(compiled.choices) else None
 
 
+def _may_share(contents: PlanContents, position: int, written: int, distance: int) -> bool:
+    from cudnn_fe._compile.sharing import may_share  # it needs NumPy
+
+    return may_share(contents, position, written, distance)
+
+
 def compile_all(graphs: Iterable[Graph], **options: Any) -> list[Future[Plan]]:
     """Compile graphs in parallel, one on each core, and return at once. Their outputs must be marked."""
     return [graph.compile_async(**options) for graph in list_of(graphs, (Graph,), "graphs")]
+
+
+def _in_background(build: Callable[[], Plan]) -> Future[Plan]:
+    """Once the main thread has returned, Python's pools take no more work, and the caller's thread does it."""
+    from concurrent.futures import Future
+
+    try:
+        return _builders(os.getpid()).submit(build)
+    except RuntimeError:
+        future: Future[Plan] = Future()
+    try:
+        future.set_result(build())
+    except Exception as error:
+        future.set_exception(error)
+    return future
 
 
 @memoize

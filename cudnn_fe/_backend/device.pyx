@@ -125,14 +125,14 @@ cdef class Device:
     def backlog(self) -> int:
         return len(self.retired)
 
-    cdef bytes download(self, uint64_t address, size_t size, bint waits=True):
-        """A copy of device memory. By default it waits for all work that may be writing it, which breaks captures."""
+    cdef bytes download(self, uint64_t address, size_t size, bint waits):
+        """A copy of device memory. If it `waits` for all work that may be writing that, it breaks any capture."""
         cdef bytes copy = PyBytes_FromStringAndSize(NULL, size)
         cdef char* target = PyBytes_AS_STRING(copy)
         cdef void* stream = self.worker().stream
         with self.activated(), nogil:
             check_cuda(
-                (waits and cuda.cuCtxSynchronize())
+                (cuda.cuCtxSynchronize() if waits else 0)
                 or cuda.cuMemcpyDtoHAsync_v2(target, address, size, stream)
                 or cuda.cuStreamSynchronize(stream),
                 "a download",

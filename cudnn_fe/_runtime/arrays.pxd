@@ -20,6 +20,7 @@ cdef struct View:
 cdef class Reader:
     cdef readonly str library
     cdef bint has_streams
+    cdef object raise_versions
     cdef ExchangeTable* table  # of DLPack's C functions, if the type has one
 
     cdef object read(self, object array, View* view, void* stream)
@@ -28,6 +29,7 @@ cdef class Reader:
 
 cdef Reader reader_of(object array)
 cdef void* stream_of(object stream) except? NULL
+cdef int wait_for(void* producer, void* consumer) except -1
 cdef uint32_t element_of(str name) noexcept
 cdef str element_name(uint32_t element)
 cdef bint on_host(View* view) noexcept

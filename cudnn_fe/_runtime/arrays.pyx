@@ -5,6 +5,7 @@ import sys
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import BindingError
+from cudnn_fe._runtime.libraries import version_raiser
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
@@ -113,7 +114,7 @@ cdef int set_layout(View* view, tuple shape, tuple strides, int64_t unit) except
 cdef inline int from_dlpack(dl.Array* array, View* view) except -1:
     cdef int axis
     set_rank(view, array.ndim)
-    view.address = <uint64_t>array.data + array.byte_offset
+    view.address = <uint64_t>array.data + array.byte_offset if array.data != NULL else 0
     view.device_type, view.device_id = array.device.device_type, array.device.device_id
     view.element = array.dtype.code | array.dtype.bits << 8 | <uint32_t>array.dtype.lanes << 16
     for axis in range(view.rank):
@@ -227,9 +228,16 @@ cdef class InterfaceReader(Reader):
                 wait_for(stream_of(interface["stream"]), stream)
 
 
+cdef int capture_status(void* stream) noexcept:
+    """CUDA's, or -1 for the legacy stream while a blocking one is captured, which any use of it would break."""
+    cdef int status = cu.STREAM_CAPTURE_STATUS_NONE
+    return -1 if cuda.cuStreamIsCapturing(stream, &status) and stream == NULL else status
+
+
 cdef int wait_for(void* producer, void* consumer) except -1:
+    """A wait into or out of a capture would break it, and has no use: what is captured does not run now."""
     cdef void* event
-    if producer != consumer:
+    if producer != consumer and capture_status(producer) == capture_status(consumer):
         check_cuda(cuda.cuEventCreate(&event, cu.EVENT_DISABLE_TIMING), "creating an event")
         status = cuda.cuEventRecord(event, producer) or cuda.cuStreamWaitEvent(consumer, event, 0)
         cuda.cuEventDestroy_v2(event)
@@ -269,6 +277,7 @@ cdef Reader choose_reader(object array):
     else:
         reader = InterfaceReader() if hasattr(array, "__cuda_array_interface__") else Reader()
     reader.library, reader.has_streams = library, table != NULL or library in ("torch", "cupy")
+    reader.raise_versions = version_raiser(library)
     return reader
 
 

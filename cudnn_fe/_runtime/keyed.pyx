@@ -18,6 +18,7 @@ from cudnn_fe._backend.device cimport Worker
 from cudnn_fe._backend.library cimport check_cuda, cuda
 from cudnn_fe._runtime.arrays cimport as_tuple, dense_bytes, element_name, element_of, on_host
 from cudnn_fe._runtime.captures cimport run_captured
+from cudnn_fe._runtime.loans cimport keep_until_done
 from cudnn_fe._runtime.step_graph cimport StepGraph, allocate
 
 cdef enum:
@@ -170,6 +171,10 @@ cdef class KeyedCall:
             self.by_key.update(dict.fromkeys(keys, loose))
         self.workspace.slot, self.workspace.least_size = plan.workspace_slot, plan.step_graph.workspace_size
         self.workspace.alignment = WORKSPACE_ALIGNMENT
+        sizes = {}
+        for loose in self.slots:
+            sizes[loose.position] = loose.least_size
+        self.overlaps = OverlapCheck(plan.overlaps.slots, plan.overlaps.may_share, sizes)
 
     cdef LooseSlot slot_for(self, object key):
         """None for a key that the plan has no use for, which is ignored."""
@@ -213,6 +218,7 @@ cdef class KeyedCall:
             owner = self.workspace.take(workspace, &words[width - 1], plan.device, stream)
             if owner is not None:
                 owners = [owner, owners]
+        self.overlaps.check(words)
         if plan.step_graph.device is None:
             plan.step_graph.require_device()
         return owners
@@ -235,10 +241,11 @@ cdef class KeyedCall:
         if width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(width, 9)
         try:
-            _owners = self.fill(words, <char*>(words + width), buffers, uids, workspace, stream)
+            owners = self.fill(words, <char*>(words + width), buffers, uids, workspace, stream)
             if recorded != NULL:
                 return capture(self.plan, words, workspace is not None, recorded)
-            return self.plan.submit(words, stream, workspace is not None, None, True)
+            self.plan.submit(words, stream, workspace is not None, None, True)
+            return 0 if owners is None else keep_until_done(self.plan.step_graph.device, stream, owners)
         finally:
             if words != room:
                 PyMem_Free(words)

@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError, InvalidGraphError
-from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream
+from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream, warn_of_lost_gradients
 from cudnn_fe._runtime.steps import ARGUMENT, WORKSPACE_ALIGNMENT
 
 cimport cython
@@ -15,10 +15,12 @@ from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of
+from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of, wait_for
 from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
+from cudnn_fe._runtime.loans cimport keep_until_done, return_loans
 from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
+from cudnn_fe._runtime.slots cimport is_doubtful
 from cudnn_fe._runtime.streams cimport stream_id
 
 ctypedef int (*QuietRead)(void*, dl.Array*) noexcept
@@ -27,15 +29,18 @@ cdef enum:
     WORDS_ON_STACK = 256
     MOST_LANES = 64
 
+cdef uint64_t PROVED_BITS = WORKSPACE_ALIGNMENT - 1  # 0 in the proof's workspace, but not always in a keyed call's
+
 
 @cython.auto_pickle(False)
 cdef class Launcher:
     """Runs a step graph. `slots` parallels its slots, `order` lists those that a call fills, and `constants` maps the
-    rest to their arrays. With a `setup`, the last slot is for the constants that it folds."""
+    rest to their arrays. With a `setup`, the last slot is for the constants that it folds. `may_share` is as for
+    `OverlapCheck`."""
 
     def _attach(
         self, ReplayRecipe recipe not None, tuple slots not None, list order not None, Py_ssize_t input_count,
-        dict constants not None, bint replays, StepGraph setup=None,
+        dict constants not None, bint replays, may_share, StepGraph setup=None,
     ):
         cdef StepGraph step_graph = recipe.step_graph
         cdef Py_ssize_t count = step_graph.width - 1 - (setup is not None)
@@ -50,12 +55,15 @@ cdef class Launcher:
         self.workspace_slot = Slot(
             "the workspace", (step_graph.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
         )
+        self.overlaps = OverlapCheck((*slots, self.workspace_slot), may_share, {})
         self.lanes, self.allocators, self.constants, self.replays = {}, {}, [], replays
         kept = {at: keep_constant(self, step_graph, slots[at], array, at) for at, array in constants.items()}
         if setup is not None and step_graph.device is not None:
             kept[count] = fold_constants(self, setup, step_graph.width)
             read = {datum for step in step_graph.steps for _, kind, datum, _ in step.sources if kind == ARGUMENT}
             kept = {position: owner for position, owner in kept.items() if position in read or position == count}
+            for position in constants.keys() - kept.keys():
+                self.blank_call[position] = 0  # its memory may serve something else
         self.constants.extend(kept.values())
         self.recipe, self.step_graph = recipe, step_graph
         release_finished_captures()
@@ -73,8 +81,13 @@ cdef class Launcher:
         """execute($self, /, *arrays, stream=None, workspace=None)\n--\n
         Run on the inputs and then the outputs. Every array is checked before anything is launched.
         """
+        cdef Py_ssize_t index
         self.check_count(arrays, -1)
-        self.run(arrays, self.choose_stream(arrays, stream), workspace)
+        self.run(arrays, self.choose_stream(arrays, stream), stream is not None, workspace, NULL, True)
+        for index in range(self.input_count, len(arrays)):
+            output = arrays[index]
+            if type(output) is not int and (raise_versions := reader_of(output).raise_versions) is not None:
+                raise_versions((output,))
 
     def bind(self, *arrays, stream=None, workspace=None) -> BoundCall:
         """Check the arguments of `execute` once, and keep them for any number of launches."""
@@ -87,6 +100,7 @@ cdef class Launcher:
         call.words = <uint64_t*>allocate(self.step_graph.width, 8)
         call.watched = <Watched*>allocate(len(arrays), sizeof(Watched))
         call.kept = [arrays, stream, workspace, self.fill(call.words, arrays, call.stream, workspace)]
+        self.overlaps.check(call.words)
         for index, slot in enumerate(self.slots):
             if slot.by_value:
                 word = &call.words[self.positions[index]]
@@ -121,7 +135,7 @@ cdef class Launcher:
             outputs = tuple([make() for make in allocators])
         else:
             outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
-        self.run(inputs + outputs, target, workspace, known)
+        self.run(inputs + outputs, target, stream is not None, workspace, known, workspace is not None)
         return outputs[0] if len(outputs) == 1 else outputs
 
     cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
@@ -163,7 +177,7 @@ cdef class Launcher:
             memcpy(words, self.blank_call, self.step_graph.width * 8)
         for index in range(len(arguments)):
             word = &words[self.positions[index]] if words != NULL else &unused
-            if known != NULL and index < self.input_count and is_aligned(known[index], <Slot>self.slots[index]):
+            if known != NULL and index < self.input_count and is_usable(known[index], <Slot>self.slots[index]):
                 word[0] = known[index]
                 continue
             if <void*>Py_TYPE(arguments[index]) == <void*>self.quick_type:
@@ -174,16 +188,66 @@ cdef class Launcher:
                 owners = [owner, owners]
         if workspace is not None and self.step_graph.workspace_size:
             owners = [take_workspace(self, workspace, &words[self.step_graph.width - 1], stream), owners]
+        if not self.was_called and words != NULL:  # asking at every call would cost as much as reading the arrays
+            self.was_called = True
+            warn_of_lost_gradients([slot.label for slot in self.slots], arguments)
         return owners
 
-    cdef int run(self, tuple arguments, void* stream, object workspace, const uint64_t* known=NULL) except -1:
+    cdef set other_streams(self, tuple arguments, void* stream, bint is_given):
+        """The current streams of the arrays' libraries, but for the call's, or None if there are none.
+
+        It has None for an array that does not tell. Unless the stream `is_given`, it is the first library's.
+        """
+        cdef Py_ssize_t index
+        cdef Reader reader, first = None
+        cdef void* seen = NULL
+        cdef void* current
+        cdef set others = None
+        for index in range(len(arguments)):
+            if <void*>Py_TYPE(arguments[index]) == seen or (<Slot>self.slots[index]).by_value:
+                continue
+            seen = Py_TYPE(arguments[index])
+            if type(arguments[index]) is int:
+                continue
+            reader, other = reader_of(arguments[index]), None
+            if reader.has_streams:
+                if not is_given and first is None:
+                    first = reader
+                if first is not None and (reader is first or (reader.library and reader.library == first.library)):
+                    continue
+                self.step_graph.require_device()
+                reader.current_stream(self.device, &current)
+                if current == stream or (current == cu.LEGACY_STREAM and stream == NULL):
+                    continue
+                other = <size_t>current
+            others = {other, *(others or ())}
+        return others
+
+    cdef int run(
+        self, tuple arguments, void* stream, bint is_given, workspace, const uint64_t* known, bint may_overlap
+    ) except -1:
         cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
         cdef uint64_t* words = room
         if self.step_graph.width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(self.step_graph.width, 8)
         try:
-            _owners = self.fill(words, arguments, stream, workspace, known)
-            return self.submit(words, stream, workspace is not None, None, True)
+            owners = self.fill(words, arguments, stream, workspace, known)
+            if may_overlap:
+                self.overlaps.check(words)
+            others = self.other_streams(arguments, stream, is_given)
+            if others is None:
+                return self.submit(words, stream, workspace is not None, None, True)
+            self.step_graph.require_device()
+            joined = () if is_given else others - {None}  # whoever names the stream orders the work on it
+            with self.step_graph.device.activated():
+                for other in joined:
+                    wait_for(<void*><size_t>other, stream)
+                self.submit(words, stream, workspace is not None, None, True)
+                for other in joined:
+                    wait_for(stream, <void*><size_t>other)
+            if len(joined) < len(others):
+                keep_until_done(self.step_graph.device, stream, (arguments, workspace, owners))
+            return 0
         finally:
             if words != room:
                 PyMem_Free(words)
@@ -213,6 +277,7 @@ cdef class Launcher:
         try:
             if is_capturing(stream):
                 return run_captured(step_graph, words, stream, needs_workspace, self) if launch else 0
+            return_loans()
             if step_graph.device.retired:
                 free_dropped(step_graph.device)
             if lane is None:
@@ -220,7 +285,7 @@ cdef class Launcher:
             if needs_workspace:
                 buffer = lane.reserve(stream)
                 words[step_graph.width - 1] = buffer.address
-            if self.replays and self.recipe.path != DIRECT:
+            if self.replays and self.recipe.path != DIRECT and not words[step_graph.width - 1] & PROVED_BITS:
                 instance = lane.instance_for(words)
             if not launch:
                 return 0
@@ -239,7 +304,9 @@ cdef inline bint fits(Slot slot, void* argument, dl.ExchangeTable* table, int de
         PyErr_Clear()
         return False
     cdef uint64_t address = <uint64_t>array.data + array.byte_offset
-    if slot.packed or not address or array.ndim != slot.rank or array.strides == NULL:
+    if slot.packed or is_doubtful(slot, address) or array.data == NULL:
+        return False
+    if array.ndim != slot.rank or array.strides == NULL:
         return False
     if (array.dtype.code | array.dtype.bits << 8 | <unsigned>array.dtype.lanes << 16) != slot.element:
         return False
@@ -253,11 +320,11 @@ cdef inline bint fits(Slot slot, void* argument, dl.ExchangeTable* table, int de
         memcpy(word, <void*>address, slot.size)
         return True
     word[0] = address
-    return array.device.device_type == dl.DEVICE_CUDA and array.device.device_id == device and is_aligned(address, slot)
+    return array.device.device_type == dl.DEVICE_CUDA and array.device.device_id == device and is_usable(address, slot)
 
 
-cdef inline bint is_aligned(uint64_t address, Slot slot) noexcept:
-    return address and not address & (slot.alignment - 1) and not slot.by_value
+cdef inline bint is_usable(uint64_t address, Slot slot) noexcept:
+    return not (address & (slot.alignment - 1) or slot.by_value or is_doubtful(slot, address))
 
 
 cdef object take_workspace(Launcher launcher, object workspace, uint64_t* word, void* stream):

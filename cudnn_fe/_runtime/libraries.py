@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 
+from cudnn_fe._backend.log import warn
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
     from typing import Any
 
 ALLOCATING = ("torch", "cupy")
@@ -47,6 +49,17 @@ def allocate_on(library: str, device: int, stream: int, allocators: list[Callabl
         return [allocate() for allocate in allocators]
 
 
+def version_raiser(library: str | None) -> Callable[[tuple[Any, ...]], object] | None:
+    """What tells a library that some of its arrays were overwritten, so that autograd does not trust saved values."""
+    if library != "torch":
+        return None
+    torch = sys.modules["torch"]
+    if torch.__version__ >= (2, 6):
+        return torch._C._increment_version  # type: ignore[no-any-return]  # noqa: SLF001  (its wrapper is twice as slow)
+    increment = getattr(getattr(torch.autograd, "graph", None), "increment_version", None)
+    return increment and (lambda arrays: [increment(array) for array in arrays if not array.is_inference()])
+
+
 def current_stream(library: str, device: int) -> Any:
     """The library's stream object, if the stream dies with it."""
     return sys.modules["cupy"].cuda.get_current_stream(device) if library == "cupy" else None
@@ -60,6 +73,16 @@ def known_streams(device: int) -> list[int]:
         streams = torch.current_stream(device), getattr(torch.graph, "default_capture_stream", None)
         handles += [stream.cuda_stream for stream in streams if stream is not None]
     return handles
+
+
+def warn_of_lost_gradients(labels: Sequence[str], arguments: Sequence[Any]) -> None:
+    torch: Any = sys.modules.get("torch")
+    for label, array in zip(labels, arguments, strict=True):
+        if hasattr(torch, "Tensor") and isinstance(array, torch.Tensor) and array.requires_grad:
+            if torch.is_grad_enabled():
+                remedy = "use torch.no_grad(), detach() or a torch.autograd.Function"
+                warn("%s requires a gradient, but autograd does not record a plan's calls; %s", label, remedy)
+            return
 
 
 class _Handle:
