@@ -14,7 +14,7 @@ extensions = {
   '_graph': [
     'attributes', 'builder', 'definition', 'expansion', 'key', 'layout', 'node', 'registry', 'storage', 'tensor',
   ],
-  '_ops': ['block_scale', 'convolution', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
+  '_ops': ['block_scale', 'convolution', 'indexing', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [
     'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'modules', 'recording', 'replay', 'slots',

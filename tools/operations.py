@@ -16,6 +16,7 @@ PAGE = Path(__file__).parent.parent / "docs" / "operations.md"
 MARK = "<!-- The rest is written by tools/operations.py. -->\n"
 
 _ALONE, _ATTENTION = "alone or fused", "within attention"
+_OURS = "in [our kernels](indexing.md) only"
 # The pattern in which each operation ran on a Hopper GPU. A new operation must say.
 RAN = {
     "ADALAYERNORM": "alone",
@@ -52,6 +53,7 @@ RAN = {
     "SDPA_FP8_BACKWARD": "alone",
     "SLICE": "on an input",
     "SOFTMAX": _ATTENTION,
+    **dict.fromkeys(("ARANGE", "ARGMAX", "CUMSUM", "EMBEDDING", "GATHER", "INDEX_COPY", "PAD", "SCATTER"), _OURS),
 }
 
 

@@ -40,7 +40,7 @@ OPERATIONS: dict[str, Operation]
 @final
 class Method:
     operation: Operation
-    ports: tuple[Input, ...]
+    ports: tuple[Field, ...]
     preset: dict[str, Any]
     results: int | None
 
@@ -48,7 +48,8 @@ def add_method(
     name: str, attributes_type: type[Attributes], arity: int | None = None, results: int | None = None, **preset: Any
 ) -> None: ...
 def operation(
-    tag: str, node_type: type[Node], descriptor: int = ..., *, method: str | None = None, since: int = 0
+    tag: str, node_type: type[Node], descriptor: int = ..., *, method: str | None = None, since: int = 0,
+    positional: tuple[str, ...] = (),
 ) -> Callable[[_A], _A]: ...
 
 class Subgraph(Builder):
@@ -97,6 +98,8 @@ def method_stub(name: str, method: registry.Method) -> str:
     results = ["Tensor_attributes" + " | Any" * (not port.required) for port in returned]
     result = results[0] if len(results) == 1 else f"tuple[{', '.join(results)}]"
     operand = "Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None"
+    if any(isinstance(field, Option) for field in method.ports):
+        operand = "Any"
     return f"    def {name}(self, /, *inputs: {operand}, {keywords}**setters: Any) -> {result}: ...\n"
 
 

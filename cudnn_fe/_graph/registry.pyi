@@ -13,7 +13,7 @@ from cudnn_fe._backend.enums import (
     ResampleMode,
     RngDistribution,
 )
-from cudnn_fe._graph.attributes import Attributes, Input, Operation
+from cudnn_fe._graph.attributes import Attributes, Field, Operation
 from cudnn_fe._graph.builder import Builder
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes
@@ -26,7 +26,7 @@ OPERATIONS: dict[str, Operation]
 @final
 class Method:
     operation: Operation
-    ports: tuple[Input, ...]
+    ports: tuple[Field, ...]
     preset: dict[str, Any]
     results: int | None
 
@@ -34,7 +34,13 @@ def add_method(
     name: str, attributes_type: type[Attributes], arity: int | None = None, results: int | None = None, **preset: Any
 ) -> None: ...
 def operation(
-    tag: str, node_type: type[Node], descriptor: int = ..., *, method: str | None = None, since: int = 0
+    tag: str,
+    node_type: type[Node],
+    descriptor: int = ...,
+    *,
+    method: str | None = None,
+    since: int = 0,
+    positional: tuple[str, ...] = (),
 ) -> Callable[[_A], _A]: ...
 
 class Subgraph(Builder):
@@ -165,6 +171,31 @@ class Subgraph(Builder):
         elu_alpha: float | None = ...,
         softplus_beta: float | None = ...,
         swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def arange(
+        self,
+        /,
+        *inputs: Any,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        start: Any = ...,
+        stop: Any = ...,
+        step: Any = ...,
+        data_type: DataType | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def argmax(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        axis: int | None = ...,
+        keepdims: bool | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def atan2(
@@ -523,6 +554,17 @@ class Subgraph(Builder):
         swish_beta: float | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
+    def cumsum(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        axis: int | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
     def dbn_weight(
         self,
         /,
@@ -598,6 +640,17 @@ class Subgraph(Builder):
         swish_beta: float | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
+    def embedding(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        table: Tensor_attributes | float | None = ...,
+        index: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
     def erf(
         self,
         /,
@@ -653,6 +706,18 @@ class Subgraph(Builder):
         elu_alpha: float | None = ...,
         softplus_beta: float | None = ...,
         swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def gather(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        index: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        axis: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def gelu(
@@ -778,6 +843,19 @@ class Subgraph(Builder):
         elu_alpha: float | None = ...,
         softplus_beta: float | None = ...,
         swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def index_copy(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        index: Tensor_attributes | float | None = ...,
+        source: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        axis: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def instancenorm(
@@ -1066,6 +1144,18 @@ class Subgraph(Builder):
         swish_beta: float | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
+    def pad(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        widths: Any = ...,
+        value: Any = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
     def paged_cache_load(
         self,
         /,
@@ -1280,6 +1370,19 @@ class Subgraph(Builder):
         elu_alpha: float | None = ...,
         softplus_beta: float | None = ...,
         swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def scatter(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        index: Tensor_attributes | float | None = ...,
+        source: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        axis: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def sdpa(

@@ -7,7 +7,7 @@ from cudnn_fe._graph.attributes import add_accessors, operation_of
 
 cimport cython
 
-from cudnn_fe._graph.attributes cimport AttributesBase, Input, Operation
+from cudnn_fe._graph.attributes cimport AttributesBase, Field, Operation
 from cudnn_fe._graph.builder cimport Builder
 from cudnn_fe._graph.tensor cimport wrong_type
 
@@ -23,7 +23,10 @@ class Subgraph(Builder):
 
 @cython.final
 cdef class Method:
-    """A graph method: inputs in the order of their ports, then an attributes object or its fields as keywords."""
+    """A graph method: inputs in the order of their ports, then an attributes object or its fields as keywords.
+
+    `positional` names other fields to take by position, where NumPy or PyTorch put an option among the inputs.
+    """
 
     cdef readonly Operation operation
     cdef readonly tuple ports
@@ -32,9 +35,11 @@ cdef class Method:
     cdef dict __dict__
     cdef str name
 
-    def __init__(self, str name not None, Operation operation not None, arity=None, results=None, **preset):
-        self.operation, self.ports, self.preset, self.name = operation, operation.inputs[:arity], preset, name
-        self.results = results
+    def __init__(
+        self, str name not None, Operation operation not None, arity=None, results=None, positional=(), **preset
+    ):
+        self.operation, self.preset, self.name, self.results = operation, preset, name, results
+        self.ports = tuple([getattr(operation.attributes_type, x) for x in positional]) or operation.inputs[:arity]
         self.__name__, self.__qualname__, self.__doc__ = name, f"Graph.{name}", operation.attributes_type.__doc__
 
     def __get__(self, instance, owner):
@@ -65,9 +70,9 @@ cdef class Method:
             names = ", ".join([port.name for port in self.ports])
             raise ArgumentTypeError(f"{self.name} takes the inputs {names}, but {count} were given; name the options")
         for index in range(count):
-            if keywords and (<Input>self.ports[index]).keyword in keywords:
+            if keywords and (<Field>self.ports[index]).keyword in keywords:
                 raise ArgumentTypeError(f"{self.name} got {self.ports[index].keyword} twice")
-            attributes.put(<Input>self.ports[index], inputs[index])
+            attributes.put(<Field>self.ports[index], inputs[index])
         if keywords:
             attributes.configure(keywords)
         for name, value in self.preset.items():
@@ -85,7 +90,9 @@ def add_method(str name not None, attributes_type, arity=None, results=None, **p
     setattr(Subgraph, name, Method(name, operation_of(attributes_type), arity, results, **preset))
 
 
-def operation(str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str method=None, int since=0):
+def operation(
+    str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str method=None, int since=0, tuple positional=()
+):
     """Register an attributes class. Graphs get a method for it, by default named as the tag in lower case.
 
     Without a descriptor the operation is composite: its node's `expand` says what it stands for.
@@ -94,7 +101,7 @@ def operation(str tag not None, node_type, int descriptor=NO_DESCRIPTOR, *, str 
         cls._operation = OPERATIONS[tag] = Operation(tag, cls, node_type, descriptor, since)
         for field in OPERATIONS[tag].fields:
             add_accessors(cls, field)
-        add_method(method or tag.lower(), cls)
+        add_method(method or tag.lower(), cls, positional=positional)
         return cls
 
     return register

@@ -12,6 +12,16 @@ from cudnn_fe._backend.enums import (
 )
 from cudnn_fe._ops.block_scale import Block_scale_dequantize_attributes, Block_scale_quantize_attributes
 from cudnn_fe._ops.convolution import Conv_dgrad_attributes, Conv_fprop_attributes, Conv_wgrad_attributes
+from cudnn_fe._ops.indexing import (
+    Arange_attributes,
+    Argmax_attributes,
+    Cumsum_attributes,
+    Embedding_attributes,
+    Gather_attributes,
+    Index_copy_attributes,
+    Pad_attributes,
+    Scatter_attributes,
+)
 from cudnn_fe._ops.matmul import Matmul_attributes, Matmul_fp8_attributes, Moe_grouped_matmul_attributes
 from cudnn_fe._ops.norm import (
     AdaLayernorm_attributes,
@@ -37,6 +47,8 @@ from cudnn_fe._ops.shape import Concatenate_attributes, Reshape_attributes, Slic
 __all__ = [
     "AdaLayernorm_attributes",
     "AdaLayernorm_backward_attributes",
+    "Arange_attributes",
+    "Argmax_attributes",
     "BN_finalize_attributes",
     "Batchnorm_attributes",
     "Batchnorm_backward_attributes",
@@ -48,8 +60,12 @@ __all__ = [
     "Conv_fprop_attributes",
     "Conv_wgrad_attributes",
     "ConvolutionMode",
+    "Cumsum_attributes",
     "DBN_weight_attributes",
+    "Embedding_attributes",
+    "Gather_attributes",
     "Genstats_attributes",
+    "Index_copy_attributes",
     "Instancenorm_attributes",
     "Instancenorm_backward_attributes",
     "Layernorm_attributes",
@@ -59,6 +75,7 @@ __all__ = [
     "MoeGroupedMatmulMode",
     "Moe_grouped_matmul_attributes",
     "NormFwdPhase",
+    "Pad_attributes",
     "PaddingMode",
     "PointwiseMode",
     "Pointwise_attributes",
@@ -71,5 +88,6 @@ __all__ = [
     "Rmsnorm_backward_attributes",
     "RngDistribution",
     "Rng_attributes",
+    "Scatter_attributes",
     "Slice_attributes",
 ]

@@ -4,6 +4,7 @@ from cudnn_fe.reference import (  # noqa: F401
     _attention,
     _block_scale,
     _convolution,
+    _indexing,
     _matmul,
     _norm,
     _pointwise,

@@ -22,6 +22,8 @@ VALUES = {
     "str": ("a", "b"),
     "fraction": (2, (2, 3)),
     "bounds": ((0, 2), (0, None)),
+    "number": (2, float("-inf")),
+    "pairs": (1, ((0, 1), (2, 3))),
     "_checked": [Trace((((mode, None, None, (0,), ()),), 1)) for mode in ("ABS", "NEG")],
 }
 
