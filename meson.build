@@ -12,9 +12,11 @@ extensions = {
   '_backend': ['descriptor', 'device', 'enums', 'library', 'nvrtc', 'process'],
   '_cudnn': ['engines', 'lowering'],
   '_graph': [
-    'attributes', 'builder', 'definition', 'expansion', 'key', 'layout', 'node', 'registry', 'storage', 'tensor',
+    'array_methods', 'attributes', 'builder', 'definition', 'eager', 'expansion', 'key', 'layout', 'node', 'registry',
+    'storage', 'tensor',
   ],
   '_ops': ['block_scale', 'convolution', 'indexing', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
+  '_ops/arrays': ['operators', 'view'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [
     'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'modules', 'recording', 'replay', 'slots',

@@ -31,7 +31,7 @@ from cudnn_fe._graph.key import logical_structure, structure
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
-from cudnn_fe._ops import attention  # noqa: F401  (it and its package register the graph's methods)
+from cudnn_fe._ops import arrays, attention  # noqa: F401  (they and their package register the graph's methods)
 from cudnn_fe._runtime.captures import free_dropped
 from cudnn_fe._runtime.launcher import Launcher
 

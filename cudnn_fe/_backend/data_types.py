@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._backend.errors import BindingError
+from cudnn_fe._backend.errors import ArgumentTypeError, BindingError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,6 +65,23 @@ _STRUCT_FORMATS = {
     DataType.INT64: "<q",
     DataType.BYTE_BOOLEAN: "<?",
 }
+_BY_NAME = {name: data_type for data_type, name in ARRAY_NAMES.items()} | {"bool_": DataType.BYTE_BOOLEAN}
+
+
+def named_type(value: object, what: str) -> DataType:
+    """From a name, or from a type of NumPy's or PyTorch's. Python's float is left out, since they disagree on it."""
+    if isinstance(value, type):
+        name = "int64" if value is int else value.__name__
+    elif isinstance(value, str) or type(value).__module__.partition(".")[0] in ("numpy", "torch"):
+        name = str(value).removeprefix("torch.")
+    else:
+        name = ""
+    if name not in _BY_NAME:
+        raise ArgumentTypeError(
+            f"{what} must be a DataType, not {type(value).__name__} {value!r:.60}; "
+            f"it may also be one of these, by name or as NumPy's or PyTorch's type: {', '.join(ARRAY_NAMES.values())}"
+        )
+    return _BY_NAME[name]
 
 
 def numpy_type(data_type: DataType, names: dict[DataType, str] = ARRAY_NAMES) -> numpy.dtype[Any]:

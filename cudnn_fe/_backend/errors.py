@@ -42,6 +42,14 @@ class ArgumentTypeError(InvalidGraphError, TypeError):
     """An argument that describes a graph or its build has the wrong Python type."""
 
 
+class IncompleteGraphError(InvalidGraphError):
+    """A tensor lacks dims, strides or a type, which may still be set."""
+
+
+class OutOfRangeError(InvalidGraphError, IndexError):
+    """An index or an axis lies outside a tensor."""
+
+
 class _SetByInit:
     def __get__(self, instance: object, owner: type) -> object:
         if instance is None:

@@ -54,7 +54,7 @@ def may_be_attention(nodes: Sequence[Node]) -> bool:
 
 
 def _is_view_of_argument(node: Node) -> bool:
-    base = Storage(node.attributes.Y).base if node.operation.tag in ("SLICE", "RESHAPE") else None
+    base = Storage(node.attributes.Y).base if node.operation.tag in ("SLICE", "RESHAPE", "VIEW") else None
     return base is not None and not base.is_virtual
 
 
@@ -82,7 +82,7 @@ def _is_like(other: Tensor_attributes, x: Tensor_attributes) -> bool:
 
 
 def _is_frozen(x: Tensor_attributes) -> bool:
-    return Storage(Storage(x).base or x).is_frozen
+    return Storage(Storage(x).root).is_frozen
 
 
 def _is_channels_last(x: Tensor_attributes) -> bool:

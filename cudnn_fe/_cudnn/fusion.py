@@ -34,7 +34,7 @@ class LoweredFusion:
         positions = {tensor: index for index, tensor in enumerate(placed.arguments)}
         for uid, tensor in self.lowering.tensors.items():
             storage, value = Storage(tensor), tensor.get_pass_by_value()
-            base = storage.base or tensor
+            base = storage.root
             if value is not None:
                 self.sources.append(Source(uid, HOST_DATA, scalar_bytes(value, tensor.get_data_type()), 0))
             elif (contents := Storage(base).contents) is not None:

@@ -77,12 +77,12 @@ cdef class Lowering:
         return self.tensor(node, tensor), list(self.descriptors).index(tensor) + 1
 
     cdef Descriptor result(self, Node node, Tensor_attributes tensor):
-        self.written[tensor.base or tensor] = tensor
+        self.written[tensor.root()] = tensor
         return self.tensor(node, tensor)
 
     cdef Descriptor operand(self, Node node, Tensor_attributes tensor):
         """cuDNN orders operations by their descriptors, so a result can be read only as it was written."""
-        cdef Tensor_attributes base = tensor.base or tensor, written = self.written.get(base, tensor)
+        cdef Tensor_attributes base = tensor.root(), written = self.written.get(base, tensor)
         if written is not tensor:
             node.refuse(
                 f"it needs {base.label()} as dims {list(tensor.dim)}, not {list(written.dim)}, "

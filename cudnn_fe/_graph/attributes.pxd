@@ -28,6 +28,7 @@ cdef class Output(Port):
 
 cdef class Option(Field):
     cdef readonly object kind
+    cdef readonly bint per_axis
 
 
 cdef class Fixed(Field):

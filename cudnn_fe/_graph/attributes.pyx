@@ -103,17 +103,22 @@ cdef class Output(Port):
 
 
 cdef class Option(Field):
-    """A setting, or a list of them if `many`. Its kind is bool, int, float, str, an enum or a checking function."""
+    """A setting, or a list of them if `many`. Its kind is bool, int, float, str, an enum or a checking function.
 
-    def __init__(self, kind, int attribute=NO_ATTRIBUTE, *, backend_type=None, **rest):
+    A list that is `per_axis` may be given as one number, which its node repeats for each axis.
+    """
+
+    def __init__(self, kind, int attribute=NO_ATTRIBUTE, *, backend_type=None, bint per_axis=False, **rest):
         if backend_type is None:
             backend_type = BACKEND_TYPES[kind] if attribute != NO_ATTRIBUTE else 0
         Field.__init__(self, attribute, backend_type=backend_type, **rest)
-        self.kind = kind
+        self.kind, self.per_axis, self.many = kind, per_axis, self.many or per_axis
 
     cpdef object convert(self, object value):
         if not self.many:
             return convert_one(self, value)
+        if self.per_axis and type(value) is not list and hasattr(value, "denominator"):
+            value = (value,)
         if self.kind is int:
             return integers(value, self.keyword) or None
         if not isinstance(value, (list, tuple)):

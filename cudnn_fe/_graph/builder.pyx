@@ -4,6 +4,7 @@ from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import row_major
 
 cimport cython
+from cpython.weakref cimport PyWeakref_NewRef
 
 from cudnn_fe._graph.tensor cimport Tensor_attributes, blank, flag, integers, member
 
@@ -16,6 +17,10 @@ def definition_of(Builder graph not None) -> Definition:
 cdef class Builder:
     def __cinit__(self):
         self.definition = Definition.__new__(Definition)
+        self.definition.context.graph = PyWeakref_NewRef(self, None)
+
+    def _infer(self) -> None:
+        self.definition.infer()
 
     def set_io_data_type(self, value):
         """The type of tensors that have memory and no type of their own."""

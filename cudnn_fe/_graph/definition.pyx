@@ -2,7 +2,7 @@
 
 from cudnn_fe._backend import limits
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._backend.errors import InvalidGraphError
+from cudnn_fe._backend.errors import IncompleteGraphError, InvalidGraphError
 
 cimport cython
 
@@ -12,6 +12,7 @@ from cudnn_fe._graph.tensor cimport blank, scalar
 
 cdef object FLOAT = DataType.FLOAT
 cdef tuple OWN_SCALAR_TYPES = (DataType.INT32, DataType.INT64, DataType.DOUBLE)
+cdef tuple BOOLEANS = (DataType.BYTE_BOOLEAN, DataType.BOOLEAN)
 cdef Py_ssize_t MOST_NODES = limits.NODES, MOST_TENSORS = limits.TENSORS
 
 
@@ -23,12 +24,12 @@ cdef class Definition:
     def __cinit__(self):
         self.context = Context.__new__(Context)
         self.context.intermediate_data_type = self.context.compute_data_type = FLOAT
-        self.nodes, self.used, self.declared, self.name = [], [], [], ""
+        self.nodes, self.used, self.used_before, self.declared, self.name = [], [], [], [], ""
 
     cdef int declare(self, Tensor_attributes tensor) except -1:
         if len(self.declared) >= MOST_TENSORS:
             raise InvalidGraphError(f"a graph can declare at most {MOST_TENSORS} tensors")
-        self.context.change()
+        self.context.change(len(self.nodes))
         tensor.context = self.context
         self.declared.append(tensor)
         return 0
@@ -86,7 +87,7 @@ cdef class Definition:
         cdef Tensor_attributes tensor
         if len(self.nodes) >= MOST_NODES:
             raise InvalidGraphError(f"a graph can have at most {MOST_NODES} nodes")
-        self.context.change()
+        self.context.change(len(self.nodes))
         node.operation, node.context, node.declared, node.attributes = operation, self.context, attributes, attributes
         node.name = values.get("name") or f"{stem or operation.tag.lower()}_{len(self.nodes)}"
         for port in operation.inputs:
@@ -100,28 +101,90 @@ cdef class Definition:
             elif output.returned and (output.when is None or output.when(attributes)):
                 tensor = values[output.name] = blank(self.context, f"{node.name}::{output.name}")
                 tensor.is_virtual = True
+            if tensor is not None and tensor.context is self.context:
+                tensor.is_result = True
             if output.returned:
                 results.append(tensor)
         self.nodes.append(node)
         return results[0] if len(results) == 1 else tuple(results)
 
+    cdef int infer(self) except -1:
+        """Validate the nodes and infer what is unset, from the first that is new or that a change has affected."""
+        cdef Py_ssize_t position = self.context.inferred
+        if self.is_inferring:  # a score modifier is being traced
+            return 0
+        self.forget(position)
+        self.is_inferring = True
+        try:
+            while position < len(self.nodes):
+                self.used_before.append(len(self.used))
+                (<Node>self.nodes[position]).resolve(self.used)
+                position = self.context.inferred = position + 1
+        finally:
+            self.is_inferring = False
+        return 0
+
+    cdef int forget(self, Py_ssize_t first) except -1:
+        """Undo the inference of the nodes from this one on."""
+        cdef Tensor_attributes tensor
+        if first < len(self.used_before):
+            for tensor in self.used[self.used_before[first]:]:
+                tensor.position = -1
+            del self.used[self.used_before[first]:], self.used_before[first:]
+        return 0
+
+    cdef int check_from(self, Py_ssize_t first) except -1:
+        """Check the latest nodes, and remove them if they are wrong. What is only incomplete is left for later."""
+        cdef Node node
+        cdef Tensor_attributes result
+        try:
+            self.infer()
+        except IncompleteGraphError:
+            pass
+        except BaseException:
+            self.remove_from(first)
+            raise
+        for node in self.nodes[first:]:
+            result = node.declared.values.get((<Port>node.operation.outputs[0]).name)
+            if result is not None:
+                result.is_condition = result.data_type in BOOLEANS or node.gives_condition()
+        return 0
+
+    cdef int remove_from(self, Py_ssize_t first) except -1:
+        if first < len(self.nodes):
+            self.context.change(first)
+            self.forget(first)
+            del self.nodes[first:]
+        return 0
+
     cpdef int resolve(self) except -1:
-        """Validate every node and infer what is unset, unless nothing has changed since the last time."""
+        """Infer all, and check the graph as a whole, unless nothing has changed since the last time."""
         cdef Node node
         cdef Tensor_attributes tensor
         cdef dict by_uid = {}
         if self.context.resolved:
             return 0
-        self.context.epoch += 1
-        used = []
-        for node in self.nodes:
-            node.resolve(used)
-        for tensor in used:
+        self.infer()
+        for tensor in self.used:
             if tensor.uid is not None and by_uid.setdefault(tensor.uid, tensor) is not tensor:
                 first = (<Tensor_attributes>by_uid[tensor.uid]).label()
                 raise InvalidGraphError(f"{first} and {tensor.label()} both have the uid {tensor.uid}")
-        self.used, self.context.resolved = used, True
+        for node in self.nodes:
+            if (caution := node.caution()) is not None:
+                warn_once(node, caution)
+        self.context.resolved = not self.is_inferring
         return 0
+
+
+cdef int warn_once(Node node, str caution) except -1:
+    """At the line that added the node. One that was loaded, or that we added, has none and gives no warning."""
+    place = node.source_line()
+    if place is not None and not node.has_warned:
+        from warnings import warn_explicit
+
+        warn_explicit(f"{node!r}: {caution}", UserWarning, *place)
+        node.has_warned = True
+    return 0
 
 
 cdef object adopt(Node node, Port port, object value):

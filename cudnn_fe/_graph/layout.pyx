@@ -59,6 +59,23 @@ def is_ordered(tuple dim not None, tuple stride not None, layout):
     return own == wanted
 
 
+def reshaped_strides(tuple dim not None, tuple stride not None, tuple new_dim not None):
+    """The strides under which other dims visit the same elements in row-major order, or None if there are none."""
+    cdef Py_ssize_t axis = len(dim), new_axis
+    steps, step, left = [1] * len(new_dim), <object>1, <object>1  # `left` of a run of elements, `step` apart
+    for new_axis in range(len(new_dim) - 1, -1, -1):
+        size = new_dim[new_axis]
+        while left % size and axis:
+            axis -= 1
+            if left == 1 and dim[axis] > 1:
+                step = stride[axis]
+            elif dim[axis] > 1 and stride[axis] != step * left:
+                return None
+            left *= dim[axis]
+        steps[new_axis], step, left = step, step * size, left // size
+    return tuple(steps)
+
+
 def span(dim, stride):
     """The number of elements from the first to the last, gaps included."""
     return 1 + sum([(size - 1) * step for size, step in zip(dim, stride, strict=True)])

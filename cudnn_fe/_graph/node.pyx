@@ -1,11 +1,13 @@
 """A node: an operation's attributes within a graph, and the steps of its validation."""
 
-from cudnn_fe._backend.errors import InvalidGraphError, NotSupportedError
+from cudnn_fe._backend.errors import IncompleteGraphError, InvalidGraphError, NotSupportedError
 from cudnn_fe._graph.layout import overlapping_axes
 
 cimport cython
 
 from cudnn_fe._graph.tensor cimport at_rank
+
+cdef str PACKAGE = __file__.rsplit("/", 2)[0] + "/"
 
 
 @cython.auto_pickle(False)
@@ -34,12 +36,23 @@ cdef class Node:
     cpdef int expand(self, graph, target) except -1:
         """Add to `graph` the nodes that stand for this composite one."""
 
+    cdef str caution(self):
+        """What the user should be warned of, though the node is valid, or None."""
+
+    cdef bint gives_condition(self) except -1:
+        """Whether the result is true or false, whatever its type."""
+        return False
+
     cdef int attribute_of(self, Field field) except -2:
         """The cuDNN attribute that a field goes to, for operations where it varies; -1 leaves the field out."""
         return field.attribute
 
     cpdef int fail(self, str problem) except -1:
-        raise InvalidGraphError(f"{self!r}: {problem}")
+        raise InvalidGraphError(located(self, problem))
+
+    cpdef int lack(self, str problem) except -1:
+        """Fail for want of something that the user may yet set on a tensor."""
+        raise IncompleteGraphError(located(self, problem))
 
     cpdef int refuse(self, str problem) except -1:
         raise NotSupportedError(f"{self!r}: {problem}")
@@ -89,7 +102,12 @@ cdef class Node:
         """Give an output this type in place of the graph's, unless the user set one."""
         cdef Tensor_attributes tensor = self.port(port)
         if tensor is not None and tensor.declared_type is None and tensor.context is self.context:
-            tensor.data_type = data_type
+            tensor.data_type, tensor.has_open_type = data_type, False
+
+    cpdef int inherit_type(self, str port, Tensor_attributes source) except -1:
+        """Give an output the type of its source, unless that is only what the graph gives its intermediates."""
+        if not source.has_open_type or self.port(port).data_type is None:
+            self.default_type(port, source.data_type)
 
     cpdef int raise_rank(self, str port, Py_ssize_t rank) except -1:
         """Let this node see an input with leading axes of size 1, since cuDNN wants equal ranks."""
@@ -100,7 +118,7 @@ cdef class Node:
     cpdef int make_view(self, str port, Tensor_attributes base, long long byte_offset) except -1:
         """Let an output be a part of another tensor's memory: its pointer is replaced, and nothing runs."""
         cdef Tensor_attributes tensor = self.port(port)
-        tensor.base, tensor.byte_offset = base.base or base, base.byte_offset + byte_offset
+        tensor.base, tensor.byte_offset = base.root(), base.byte_offset + byte_offset
 
     cdef int resolve(self, list used) except -1:
         """Validate the node and infer its outputs. Tensors seen for the first time are added to `used`."""
@@ -136,6 +154,18 @@ cdef class Node:
                 check_writable(self, port, values[port.name])
         return self.post_validate()
 
+    cdef tuple source_line(self):
+        """The file and line that added the node, or None unless they are the user's."""
+        if self.code is None or self.code.co_filename.startswith(PACKAGE):
+            return None
+        lines = [line for start, end, line in self.code.co_lines() if start <= self.instruction < end and line]
+        return (self.code.co_filename, lines[0]) if lines else None
+
+
+cdef str located(Node node, str problem):
+    place = node.source_line()
+    return f"{node!r}: {problem}" + ("" if place is None else f"\n  added at {place[0]}:{place[1]}")
+
 
 cdef int check_owner(Node node, Port port, Tensor_attributes tensor) except -1:
     if tensor.context is None:
@@ -148,7 +178,7 @@ cdef int read(Node node, Port port, Tensor_attributes tensor, list used) except 
     cdef Context owner = tensor.context
     if owner is not node.context:
         check_owner(node, port, tensor)
-    if tensor.epoch == owner.epoch or tensor.base is not None:
+    if tensor.position >= 0 or tensor.base is not None:
         return 0
     if tensor.is_virtual:
         node.fail(f"{port.name}, {tensor.label()}, is virtual, but no earlier node produces it")
@@ -160,7 +190,7 @@ cdef int read(Node node, Port port, Tensor_attributes tensor, list used) except 
 cdef int write(Node node, Output port, Tensor_attributes tensor, list used) except -1:
     if tensor.context is not node.context:  # an expansion writes the outputs of its node, which are resolved
         return check_owner(node, port, tensor)
-    if tensor.epoch == node.context.epoch:
+    if tensor.position >= 0:
         node.fail(f"{port.name}, {tensor.label()}, is already read or written by this node or an earlier one")
     if tensor.is_pass_by_value or tensor.array is not None:
         node.fail(f"{port.name}, {tensor.label()}, is an output, so it cannot be a constant or passed by value")
@@ -190,8 +220,10 @@ cdef int check_complete(Node node, Tensor_attributes tensor) except -1:
     if problem is None and tensor.data_type is None:
         default = "intermediate" if tensor.is_virtual else "io"
         problem = f"has no data type; set it, or the graph's {default}_data_type"
-    if problem is not None:
+    elif problem is not None and 0 < len(tensor.dim) == len(tensor.stride):
         node.fail(f"{port_of(node, tensor)}, {tensor.label()}, {problem}")
+    if problem is not None:
+        node.lack(f"{port_of(node, tensor)}, {tensor.label()}, {problem}")
 
 
 cdef int check_writable(Node node, Port port, Tensor_attributes tensor) except -1:

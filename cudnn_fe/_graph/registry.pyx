@@ -6,10 +6,18 @@ from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
 from cudnn_fe._graph.attributes import add_accessors, operation_of
 
 cimport cython
+from cpython.object cimport PyObject
 
 from cudnn_fe._graph.attributes cimport AttributesBase, Field, Operation
 from cudnn_fe._graph.builder cimport Builder
+from cudnn_fe._graph.definition cimport Definition
+from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport wrong_type
+
+
+cdef extern from "Python.h":
+    PyObject* PyEval_GetFrame()
+
 
 NO_DESCRIPTOR = -1
 OPERATIONS = {}  # tag -> Operation
@@ -34,11 +42,13 @@ cdef class Method:
     cdef readonly object results
     cdef dict __dict__
     cdef str name
+    cdef bint is_eager
 
     def __init__(
         self, str name not None, Operation operation not None, arity=None, results=None, positional=(), **preset
     ):
         self.operation, self.preset, self.name, self.results = operation, preset, name, results
+        self.is_eager = getattr(operation.node_type, "is_eager", False)
         self.ports = tuple([getattr(operation.attributes_type, x) for x in positional]) or operation.inputs[:arity]
         self.__name__, self.__qualname__, self.__doc__ = name, f"Graph.{name}", operation.attributes_type.__doc__
 
@@ -78,8 +88,22 @@ cdef class Method:
         for name, value in self.preset.items():
             if attributes.values.setdefault(name, value) is not value:
                 raise InvalidGraphError(f"{self.name} means {name} {value.name}, not {attributes.values[name].name}")
-        outputs = graph.definition.add(attributes, self.name)
+        cdef Definition definition = graph.definition
+        cdef Py_ssize_t position = len(definition.nodes)
+        outputs = definition.add(attributes, self.name)
+        note_caller(definition.nodes[position])
+        if definition.is_eager or self.is_eager:
+            definition.is_eager = True
+            definition.check_from(position)
         return outputs if self.results is None else outputs[:self.results]
+
+
+cdef int note_caller(Node node) except -1:
+    """So that an error that is found later can name the line."""
+    cdef PyObject* frame = PyEval_GetFrame()
+    if frame != NULL:
+        node.code, node.instruction = (<object>frame).f_code, (<object>frame).f_lasti
+    return 0
 
 
 def add_method(str name not None, attributes_type, arity=None, results=None, **preset) -> None:

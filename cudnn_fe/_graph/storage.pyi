@@ -11,5 +11,6 @@ class Storage:
     contents: bytes | None
     workspace_size: int
     base: Tensor_attributes | None
+    root: Tensor_attributes
     byte_offset: int
     def __new__(cls, tensor: Tensor_attributes) -> Self: ...

@@ -55,5 +55,10 @@ cdef class Storage:
         return self.tensor.base
 
     @property
+    def root(self):
+        """The base, or else the tensor itself."""
+        return self.tensor.root()
+
+    @property
     def byte_offset(self):
         return self.tensor.byte_offset

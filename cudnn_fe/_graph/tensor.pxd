@@ -1,17 +1,20 @@
 from libc.stdint cimport int64_t
 
+from cudnn_fe._graph.array_methods cimport ArrayMethods
+
 
 cdef class Context:
     cdef readonly object io_data_type, intermediate_data_type, compute_data_type
     cdef Context parent
-    cdef long epoch  # counts validations; a tensor stamped with it has been resolved in this one
+    cdef object graph  # a weak reference to the builder that operators add to
+    cdef Py_ssize_t inferred  # the number of nodes, from the first, whose inference still holds
     cdef bint resolved, frozen
 
-    cdef int change(self) except -1
+    cdef int change(self, Py_ssize_t first_affected=*) except -1
     cdef bint can_see(self, Context other) noexcept
 
 
-cdef class Tensor_attributes:
+cdef class Tensor_attributes(ArrayMethods):
     cdef object __weakref__
     # What the user said, and what holds after inference. Keeping both lets a graph be validated again.
     cdef object declared_type
@@ -26,7 +29,9 @@ cdef class Tensor_attributes:
     cdef int64_t alignment, vector_count, vector_dimension, offset_multiplier
 
     cdef Context context
-    cdef long epoch
+    cdef Py_ssize_t position  # of the node that resolved it, or -1
+    cdef bint is_result, is_condition
+    cdef bint has_open_type  # it is only what the graph gives its intermediates
 
     cdef object value  # a scalar constant
     # See `Storage`.
@@ -38,6 +43,9 @@ cdef class Tensor_attributes:
 
     cdef int change(self) except -1
     cdef Tensor_attributes copy(self)
+    cdef Tensor_attributes root(self)
+    cdef int settle(self) except -1
+    cdef object element_type(self)
     cdef int resolve(self, Context context, object default_type) except -1
     cdef str defect(self)
     cdef str label(self)

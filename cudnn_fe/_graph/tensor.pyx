@@ -3,7 +3,7 @@
 from itertools import islice
 
 from cudnn_fe._backend import limits
-from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, scalar_bytes
+from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, named_type, scalar_bytes
 from cudnn_fe._backend.enums import UNSET, DataType, TensorReordering
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
 
@@ -70,22 +70,24 @@ cdef object member(object value, object kind, str what):
     if value is None:
         return None
     if type(value) is not kind:
+        if kind is DataType:
+            return named_type(value, what)
         raise wrong_type(value, what, f"a {kind.__name__}")
     return None if value._value_ == UNSET else value
 
 
 @cython.final
 cdef class Context:
-    """What the tensors and nodes of one graph share. It points at none of them, so there are no cycles."""
+    """What the tensors and nodes of one graph share. It keeps none of them alive, so there are no cycles."""
 
     @property
     def is_expansion(self) -> bool:
         return self.parent is not None
 
-    cdef int change(self) except -1:
+    cdef int change(self, Py_ssize_t first_affected=0) except -1:
         if self.frozen:
             raise InvalidGraphError("the graph has been built and can no longer change; define a new one")
-        self.resolved = False
+        self.resolved, self.inferred = False, min(self.inferred, first_affected)
         return 0
 
     cdef bint can_see(self, Context other) noexcept:
@@ -125,8 +127,8 @@ cdef int hold_scalar(Tensor_attributes tensor, object value, object data_type) e
 
 @cython.auto_pickle(False)
 @cython.trashcan(True)  # or freeing a long chain of ragged offsets would overflow the stack
-cdef class Tensor_attributes:
-    """The description of a tensor. Setters return the tensor, so they chain; `==` is identity.
+cdef class Tensor_attributes(ArrayMethods):
+    """The description of a tensor, with an array's operators and methods. Setters chain; `==` is identity.
 
     Given a number, it is a scalar constant: FLOAT for a float, INT32 or INT64 for an int, and its own type for a
     NumPy scalar. Strides count elements.
@@ -136,7 +138,7 @@ cdef class Tensor_attributes:
         self.name, self.reordering = "", NOT_REORDERED
         self.dim = self.declared_dim = self.stride = self.declared_stride = ()
         self.alignment, self.vector_count, self.vector_dimension = DEFAULT_ALIGNMENT, 1, -1
-        self.offset_multiplier = 1
+        self.offset_multiplier, self.position = 1, -1
 
     def __init__(self, value=None):
         if value is not None:
@@ -150,6 +152,29 @@ cdef class Tensor_attributes:
         parts += ["constant"] * (self.array is not None) + [f"uid={self.uid}"] * (self.uid is not None)
         parts += [f"value={self.value!r}"] if self.value is not None else ["by value"] * self.is_pass_by_value
         return f"Tensor({', '.join(parts)})"
+
+    def __bool__(self) -> bool:
+        if self.is_condition:
+            raise ArgumentTypeError(
+                f"{self.label()} has no value until a plan runs, so it is neither true nor false; "
+                "combine conditions with &, | and ~, and choose with Graph.where"
+            )
+        return True
+
+    @property
+    def shape(self) -> tuple:
+        """The dims, inferred now if they are a result's."""
+        self.settle()
+        return self.dim if 0 <= self.position else self.declared_dim
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def dtype(self) -> DataType:
+        """The type, inferred now if it is a result's or the graph's."""
+        return self.element_type() or DataType.NOT_SET
 
     def get_name(self) -> str:
         return self.name
@@ -308,7 +333,32 @@ cdef class Tensor_attributes:
         return isinstance(other, Tensor_attributes) and traits(self, True) == traits(other, True)
 
     cdef int change(self) except -1:
-        return self.context.change() if self.context is not None else 0
+        if self.context is None:
+            return 0
+        return self.context.change(self.position if self.position >= 0 else self.context.inferred)
+
+    cdef int settle(self) except -1:
+        """Infer as much of the graph as this tensor's dims and type depend on."""
+        if self.context is None or 0 <= self.position < self.context.inferred:
+            return 0
+        graph = self.context.graph() if self.is_result or self.position >= 0 else None
+        if graph is not None:
+            try:
+                graph._infer()
+            except InvalidGraphError:
+                if self.is_result and not 0 <= self.position < self.context.inferred:
+                    raise
+        return 0
+
+    cdef object element_type(self):
+        self.settle()
+        if self.position >= 0 or self.context is None or self.declared_type is not None:
+            return self.data_type
+        return self.context.intermediate_data_type if self.is_virtual else self.context.io_data_type
+
+    cdef Tensor_attributes root(self):
+        """The tensor that owns this one's memory."""
+        return self if self.base is None else self.base
 
     cdef str label(self):
         return f"tensor {self.name!r}" if self.name else f"an unnamed tensor of dims {list(self.dim)}"
@@ -327,8 +377,9 @@ cdef class Tensor_attributes:
 
     cdef int resolve(self, Context context, object default_type) except -1:
         """Forget the last inference, and take the type from the graph if none was declared."""
-        self.epoch, self.dim, self.stride = context.epoch, self.declared_dim, self.declared_stride
+        self.position, self.dim, self.stride = context.inferred, self.declared_dim, self.declared_stride
         self.data_type = self.declared_type or default_type
+        self.has_open_type = self.data_type is None and self.is_virtual
         if self.data_type is None:
             self.data_type = context.intermediate_data_type if self.is_virtual else context.io_data_type
         return 0
@@ -386,7 +437,7 @@ cpdef Tensor_attributes view_of(Tensor_attributes tensor, tuple dim, tuple strid
     view.dim = view.declared_dim = dim
     view.stride = view.declared_stride = stride
     if tensor.value is None:  # a scalar constant has no memory to share
-        view.base, view.byte_offset = tensor.base or tensor, tensor.byte_offset + byte_offset
+        view.base, view.byte_offset = tensor.root(), tensor.byte_offset + byte_offset
     return view
 
 

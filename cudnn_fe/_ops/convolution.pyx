@@ -24,7 +24,8 @@ cdef class ConvolutionNode(Node):
         self.expect_rank(image_port, 3, 5)
         self.expect_rank(filter_port, len(x), len(x))
         for name, least in GEOMETRY.items():
-            given = values.setdefault(name, (least,) * spatial)
+            given = values.get(name, (least,))
+            given = values[name] = given * spatial if len(given) == 1 else given
             if len(given) != spatial:
                 self.fail(f"{name} has {len(given)} values, but {image_port} has {spatial} spatial axes")
             if min(given) < least:
@@ -57,7 +58,7 @@ cdef class ConvolutionNode(Node):
         """Strides leave a gradient's dims ambiguous, so the user gives them."""
         cdef Tensor_attributes tensor = self.port(port)
         if not tensor.dim:
-            self.fail(f"{port} has no dims, and they cannot be inferred; call set_dim on the result")
+            self.lack(f"{port} has no dims, and they cannot be inferred; call set_dim on the result")
         self.default_stride(port, channels_last(tensor.dim))
         if tensor.defect() is not None:
             self.fail(f"{port}, {tensor.label()}, {tensor.defect()}")
@@ -95,10 +96,10 @@ def _factor(int attribute, double value):
 class ConvolutionAttributes(Attributes):
     _compute = ComputeType(c.ATTR_CONVOLUTION_COMP_TYPE, nested=True)
     _spatial_dims = Fixed(c.ATTR_CONVOLUTION_SPATIAL_DIMS, c.TYPE_INT64, lambda a: len(a.stride), nested=True)
-    pre_padding = Option(int, c.ATTR_CONVOLUTION_PRE_PADDINGS, nested=True, many=True)
-    post_padding = Option(int, c.ATTR_CONVOLUTION_POST_PADDINGS, nested=True, many=True)
-    stride = Option(int, c.ATTR_CONVOLUTION_FILTER_STRIDES, nested=True, many=True)
-    dilation = Option(int, c.ATTR_CONVOLUTION_DILATIONS, nested=True, many=True)
+    pre_padding = Option(int, c.ATTR_CONVOLUTION_PRE_PADDINGS, nested=True, per_axis=True)
+    post_padding = Option(int, c.ATTR_CONVOLUTION_POST_PADDINGS, nested=True, per_axis=True)
+    stride = Option(int, c.ATTR_CONVOLUTION_FILTER_STRIDES, nested=True, per_axis=True)
+    dilation = Option(int, c.ATTR_CONVOLUTION_DILATIONS, nested=True, per_axis=True)
     convolution_mode = Option(
         ConvolutionMode, c.ATTR_CONVOLUTION_CONV_MODE, nested=True, default=ConvolutionMode.CROSS_CORRELATION
     )
@@ -110,7 +111,10 @@ class ConvolutionAttributes(Attributes):
 
 @operation("CONV_FPROP", FpropNode, c.BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
 class Conv_fprop_attributes(ConvolutionAttributes):
-    """X (N, C, ...) convolved with W (K, C / groups, ...). Padding defaults to 0, stride and dilation to 1."""
+    """X (N, C, ...) convolved with W (K, C / groups, ...). Padding defaults to 0, stride and dilation to 1.
+
+    One number serves for all the axes.
+    """
 
     X = Input(c.ATTR_OPERATION_CONVOLUTION_FORWARD_X)
     W = Input(c.ATTR_OPERATION_CONVOLUTION_FORWARD_W)

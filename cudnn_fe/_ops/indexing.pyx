@@ -46,6 +46,8 @@ def pairs(value, str what):
 
 
 cdef class GeneratedNode(Node):
+    is_eager = True
+
     cpdef int check_support(self, target) except -1:
         self.refuse("cuDNN has no such operation; use compile, without single_fusion, engine or dynamic_shapes")
 
@@ -71,12 +73,9 @@ cdef class GeneratedNode(Node):
                 self.fail(f"Index has size {size} on axis {axis}, but {port} only {dim[axis]}")
 
     cdef int describe_result(self, tuple dim, tuple stride, Tensor_attributes source) except -1:
-        """Y has the type of its source, unless that is only what the graph gives its intermediates."""
         self.expect_dim("Y", dim)
         self.default_stride("Y", stride)
-        is_open = source.is_virtual and source.declared_type is None
-        if not (is_open and source.data_type is self.context.intermediate_data_type and self.port("Y").data_type):
-            self.default_type("Y", source.data_type)
+        self.inherit_type("Y", source)
 
 
 @cython.final

@@ -36,8 +36,16 @@ cdef class NormNode(Node):
         return channels_last(dim)
 
     cdef Tensor_attributes data(self):
-        x = self.port("X") or self.port("SUM")
+        x = self.port("SUM" if self.port("X") is None else "X")
         return x if x.dim or self.port("DY") is None else self.port("DY")
+
+    cdef int resolve(self, list used) except -1:
+        cdef dict values = self.declared.values
+        cdef Tensor_attributes bias = values.get("BIAS")
+        lacks_epsilon = "EPSILON" not in values and "epsilon" in self.operation.keywords
+        if lacks_epsilon and bias is not None and bias.is_pass_by_value:
+            self.fail(f"EPSILON is not set, and a number is in the place of BIAS; pass it as epsilon=")
+        return Node.resolve(self, used)
 
     cpdef int pre_validate(self) except -1:
         cdef Tensor_attributes x = self.data()

@@ -41,12 +41,13 @@ cdef class Function:
     cdef str method
     cdef int arity
     cdef dict options
-    cdef bint is_backward
+    cdef bint is_backward, gives_condition
 
     def __init__(self, str mode):
         stem = mode.removesuffix("_FWD").removesuffix("_BWD")
         self.is_backward, self.options = mode.endswith("_BWD"), OPTIONS.get(stem, {})
         self.arity = 3 if mode == "BINARY_SELECT" else 2 if self.is_backward or mode in BINARY else 1
+        self.gives_condition = mode.startswith(("CMP_", "LOGICAL_"))
         self.method = stem.lower() + "_backward" * self.is_backward
 
 
@@ -113,6 +114,9 @@ cdef class PointwiseNode(Node):
                 dim = tuple([other[axis] if dim[axis] == 1 else dim[axis] for axis in range(len(dim))])
         return dim
 
+    cdef bint gives_condition(self) except -1:
+        return self.function is not None and self.function.gives_condition
+
     cdef int attribute_of(self, Field field) except -2:
         if field.attribute == c.ATTR_POINTWISE_NAN_PROPAGATION and "relu_lower_clip" not in self.function.options:
             return -1
@@ -151,3 +155,4 @@ cdef int add_short_methods() except -1:
 
 
 add_short_methods()
+add_method("silu", Pointwise_attributes, 1, mode=PointwiseMode.SWISH_FWD)

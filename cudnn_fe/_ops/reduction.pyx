@@ -18,7 +18,7 @@ cdef class ReductionNode(Node):
     cpdef int infer(self) except -1:
         x, y = self.port("X").dim, self.port("Y").dim
         if not y:
-            self.fail("Y has no dims; set them on the result, with 1 on each axis to reduce")
+            self.lack("Y has no dims; set them on the result, with 1 on each axis to reduce")
         self.expect_rank("Y", len(x), len(x))
         for axis in range(len(x)):
             if y[axis] != 1 and not (len(x) == 4 and axis == 1 and x[axis] % max(y[axis], 1) == 0):  # groups of heads
@@ -58,7 +58,8 @@ cdef class ResampleNode(Node):
         self.expect_rank("X", 3, 5)
         x, mode = self.port("X").dim, values["resample_mode"]
         for name in ("window", "stride", "pre_padding", "post_padding"):
-            given = values.setdefault(name, (0,) * (len(x) - 2))
+            given = values.get(name, (0,))
+            given = values[name] = given * (len(x) - 2) if len(given) == 1 else given
             if len(given) != len(x) - 2:
                 self.fail(f"{name} has {len(given)} values, but X has {len(x) - 2} spatial axes")
             if min(given) < 0 or (min(given) == 0 and "padding" not in name):
@@ -86,7 +87,7 @@ cdef dict NATURAL_PADDING = {
 
 
 def _per_axis(int attribute, bint required=False):
-    return Option(fraction, attribute, backend_type=c.TYPE_FRACTION, nested=True, many=True, required=required)
+    return Option(fraction, attribute, backend_type=c.TYPE_FRACTION, nested=True, per_axis=True, required=required)
 
 
 @operation("RESAMPLE", ResampleNode, c.BACKEND_OPERATION_RESAMPLE_FWD_DESCRIPTOR)
@@ -94,7 +95,7 @@ class Resample_attributes(Attributes):
     """Pools or interpolates the spatial axes of X (N, C, ...).
 
     Index, for MAXPOOL with generate_index, is the row-major position of the first maximum in each window. Padding
-    defaults to 0, and its mode to the one that the resampling mode calls for.
+    defaults to 0, and its mode to the one that the resampling mode calls for. One number serves for all the axes.
     """
 
     X = Input(c.ATTR_OPERATION_RESAMPLE_FWD_XDESC)

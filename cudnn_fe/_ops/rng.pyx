@@ -34,7 +34,7 @@ cdef class RngNode(Node):
         if not y.dim:
             self.expect_dim("Y", self.attributes.values.get("dim", ()))
         if not y.dim:
-            self.fail("Y has no dims; pass dim=")
+            self.lack("Y has no dims; pass dim=")
         self.default_stride("Y", self.attributes.values.get("stride") or channels_last(y.dim))
 
 

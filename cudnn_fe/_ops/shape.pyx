@@ -4,7 +4,7 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.attributes import Attributes, Input, Option, Output
-from cudnn_fe._graph.layout import channels_last, order_of, row_major, span
+from cudnn_fe._graph.layout import channels_last, order_of, reshaped_strides, row_major, span, strides_agree
 from cudnn_fe._graph.registry import operation
 
 cimport cython
@@ -31,7 +31,7 @@ cdef class ReshapeNode(Node):
         if not y.dim:
             self.expect_dim("Y", self.attributes.values.get("dim", ()))
         if not y.dim:
-            self.fail("Y has no dims; pass dim=")
+            self.lack("Y has no dims; pass dim=")
         layout = row_major if x.stride == row_major(x.dim) else channels_last
         self.default_stride("Y", self.attributes.values.get("stride") or layout(y.dim))
         self.default_type("Y", x.data_type)
@@ -42,18 +42,31 @@ cdef class ReshapeNode(Node):
             self.fail(f"X has {x.get_volume()} elements (dims {list(x.dim)}), but Y {y.get_volume()} ({list(y.dim)})")
         if self.context.is_expansion:  # cuDNN's attention patterns look for the operation itself
             return 0
-        has_memory = not (x.base or x).is_virtual
+        has_memory = not x.root().is_virtual
         if has_memory and y.is_virtual and x.data_type is y.data_type and is_plain(x) and is_plain(y):
             if span(y.dim, y.stride) > span(x.dim, x.stride):
                 self.fail(f"Y's strides reach {span(y.dim, y.stride)} elements, but X's only {span(x.dim, x.stride)}")
             self.make_view("Y", x, 0)
+
+    cdef str caution(self):
+        cdef Tensor_attributes x = self.port("X"), y = self.port("Y")
+        if y.declared_stride or "stride" in self.attributes.values or self.code is None:
+            return None
+        logical = reshaped_strides(x.dim, x.stride, y.dim)
+        if logical is not None and strides_agree(y.dim, y.stride, logical):
+            return None
+        return (
+            f"it reinterprets the memory of X, whose strides are {list(x.stride)}, so the elements are not in the "
+            "order of NumPy's reshape. Call x.reshape(...) for that order, or give strides to keep this one"
+        )
 
 
 @operation("RESHAPE", ReshapeNode, c.BACKEND_OPERATION_RESHAPE_DESCRIPTOR)
 class Reshape_attributes(Attributes):
     """X's memory under other dims and strides, so swapped strides transpose. On an input it costs nothing.
 
-    Strides default to row-major if X is, and else to channels-last.
+    Strides default to row-major if X is, and else to channels-last, with a warning if that is not NumPy's order.
+    A tensor's own `reshape` method keeps NumPy's order whatever the layout.
     """
 
     X = Input(c.ATTR_OPERATION_RESHAPE_XDESC)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from math import prod
+from typing import Any
+
+from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import PointwiseMode
 from cudnn_fe._graph.attributes import Option, Port, given_fields
 from cudnn_fe._graph.builder import Builder, definition_of
-from cudnn_fe._graph.layout import order_of, span
+from cudnn_fe._graph.layout import order_of, reshaped_strides, row_major, span
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._schedule.operations import Emitter, Op, Ports
-from cudnn_fe._schedule.precision import stored_types
-from cudnn_fe._schedule.views import Memory, View, coordinate
+from cudnn_fe._schedule.precision import ALIKE, stored_types
+from cudnn_fe._schedule.views import Memory, View, coordinate, fresh
 
 _READ_AS_VALIDATED = ("RESAMPLE", "CONCATENATE")  # validation completes their options
 
@@ -25,6 +29,7 @@ class _Translator:
     def __init__(self, graph: Builder) -> None:
         self.types = stored_types(graph)
         self.views: dict[Tensor_attributes, View] = {}
+        self.from_cores: set[Memory] = set()
 
     def translate(self, index: int, node: Node) -> list[Op]:
         tag, a = node.operation.tag, node.declared
@@ -35,6 +40,8 @@ class _Translator:
             for axis, (start, stop) in enumerate(node.attributes.slices):
                 x = x.sliced(axis, start, stop)
             self.alias(e, a.Y, x)
+        elif tag == "VIEW":
+            self.logical_view(e, node)
         elif tag == "RESHAPE":
             self.reshape(e, node, a.X, a.Y)
         elif tag == "POINTWISE" and a.mode is PointwiseMode.GEN_INDEX:
@@ -44,6 +51,7 @@ class _Translator:
             options = {x.keyword: value for x, value in fields if isinstance(x, Option) and x.name != "name"}
             options["compute_data_type"] = node.attributes.compute_data_type
             e.add(tag, self.ports(node, node.operation.inputs), self.ports(node, node.operation.outputs), **options)
+            self.from_cores.update(e.ops[-1].writes if tag in ALIKE else ())
         return e.ops
 
     def ports(self, node: Node, ports: tuple[Port, ...]) -> Ports:
@@ -65,6 +73,31 @@ class _Translator:
             self.views[y] = view
         else:
             e.pointwise("IDENTITY", view, out=self.view(y))
+
+    def logical_view(self, e: Emitter, node: Any) -> None:
+        """A copy, where strides cannot say it, costs a kernel only between two of cuDNN's parts."""
+        a, x = node.attributes, self.view(node.declared.X)
+        x = x.shaped(*node.select(x.dim, x.stride))
+        bits = BITS[x.data_type]
+        if bits == 4 and x.first % 2:
+            node.refuse(f"it starts within a byte of {a.X!r}")
+        stride = reshaped_strides(x.dim, x.stride, a.dim)
+        if stride is None or x.memory.by_value or x.first * bits % 8:
+            x, stride = e.copy(x, fresh(x.data_type, x.dim, range(len(x.dim))[::-1])), row_major(a.dim)
+        x = x.shaped(a.dim, stride)
+        if a.expanded != a.dim:
+            x = x.spread(a.expanded)
+        elif self.can_be_written_as(x, a.Y):
+            x.memory.tensor = a.Y
+            self.views[a.Y] = x
+            return
+        self.alias(e, a.Y, x)
+
+    def can_be_written_as(self, x: View, y: Tensor_attributes) -> bool:
+        """Whether an output is all of a core's result as that lies in memory, so that the core can write it."""
+        is_free = x.memory in self.from_cores and x.memory.is_intermediate and x.memory.is_plain
+        is_whole = not x.first and prod(x.dim) == x.memory.elements and x.has_strides(y.stride)
+        return is_free and is_whole and not y.is_virtual and y.data_type is x.data_type and y.get_alignment() >= 16
 
     def reshape(self, e: Emitter, node: Node, x: Tensor_attributes, y: Tensor_attributes) -> None:
         source, reach = self.view(x), span(x.dim, x.stride)

@@ -41,7 +41,7 @@ class Memory:
     @property
     def number(self) -> float | None:
         """The value, if the graph fixes it."""
-        return self.tensor.get_pass_by_value() if self.tensor else None
+        return None if self.tensor is None else self.tensor.get_pass_by_value()
 
     @property
     def is_strided(self) -> bool:
@@ -61,7 +61,7 @@ class Memory:
 
     @property
     def size(self) -> int:
-        lanes = self.tensor.get_vector_count() if self.tensor else 1
+        lanes = 1 if self.tensor is None else self.tensor.get_vector_count()
         return (self.elements * lanes * BITS[self.data_type] + 7) // 8
 
 

@@ -18,6 +18,14 @@ def slice_(a: Any, x: Array) -> Array:
     return x[tuple(slice(*bounds) for bounds in a.slices)]
 
 
+@meaning("VIEW")
+def logical_view(a: Any, x: Array) -> Array:
+    if a.start is not None:
+        x = x[tuple(slice(start, None, step) for start, step in zip(a.start, a.step, strict=True))]
+        x = x[tuple(map(slice, a.count))]
+    return np.broadcast_to((x if a.axes is None else x.transpose(a.axes)).reshape(a.dim), a.expanded)
+
+
 @meaning("CONCATENATE")
 def concatenate(a: Any, x: list[Array]) -> Array:
     return np.concatenate(x, a.axis)

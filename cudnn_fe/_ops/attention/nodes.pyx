@@ -65,7 +65,13 @@ cdef class AttentionNode(Node):
             self.check_ranks()
             inner = Subgraph()
             inner.definition.context.parent = self.context
-            trace(self, inner, (*self.port("Q").dim[:3], key_length(values)))
+            # Meanwhile, operators on the tensors that a modifier captures add to its graph too.
+            outer, self.context.graph = self.context.graph, inner.definition.context.graph
+            try:
+                trace(self, inner, (*self.port("Q").dim[:3], key_length(values)))
+            finally:
+                self.context.graph = outer
+                inner.definition.forget(0)
         return Node.resolve(self, used)
 
     cpdef int check_support(self, target) except -1:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.attributes import given_fields
 from cudnn_fe._graph.builder import definition_of
-from cudnn_fe._graph.tensor import Tensor_attributes
+from cudnn_fe._graph.tensor import Tensor_attributes, declaration_of
 from cudnn_fe._ops.attention.modifier import Trace
 
 TYPE_CHECKING = False
@@ -65,6 +65,6 @@ def _recorded(step: Any, values: list[Tensor_attributes]) -> Step:
         value = tensor.get_pass_by_value()
         return values.index(tensor) if value is None else (tensor.get_data_type().name, value)
 
-    compute, result = (kind and kind.name for kind in (step.compute_data_type, step.OUT_0.data_type))
+    compute, result = (kind and kind.name for kind in (step.compute_data_type, declaration_of(step.OUT_0)[0]))
     options = tuple((field.keyword, value) for field, value in given_fields(step) if isinstance(value, (int, float)))
     return step.mode.name, compute, result, tuple(map(operand, _operands(step))), options

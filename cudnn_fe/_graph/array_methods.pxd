@@ -1,0 +1,5 @@
+cdef class ArrayMethods:
+    pass
+
+
+cdef dict FUNCTIONS
