@@ -49,6 +49,14 @@ def constant(graph: Builder, value: Any, name: str, frozen: bool, overrides: dic
     return tensor
 
 
+def state(graph: Builder, array: Any, name: str, overrides: dict[str, Any]) -> Tensor_attributes:
+    if _is_number(array) or isinstance(array, Tensor_attributes):
+        raise ArgumentTypeError(f"a state is made from an array, not from {array!r:.60}")
+    tensor = tensor_like(graph, array, name, {"is_pass_by_value": False, **overrides})
+    Storage(tensor).array, Storage(tensor).is_state = array, True
+    return tensor
+
+
 def find_tensor(graph: Builder, name: str | None, uid: int | None = None) -> Tensor_attributes:
     tensors = definition_of(graph).tensors()
     found = [x for x in tensors if (x.name == name if uid is None else x.has_uid() and x.get_uid() == uid)]

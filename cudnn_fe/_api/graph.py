@@ -7,7 +7,7 @@ import os
 from functools import cache as memoize
 from functools import partial
 
-from cudnn_fe._api.arrays import constant, find_tensor, hold_constants, tensor_like
+from cudnn_fe._api.arrays import constant, find_tensor, hold_constants, state, tensor_like
 from cudnn_fe._api.staged import StagedMethods
 from cudnn_fe._backend import limits
 from cudnn_fe._backend.arguments import graph_name, list_of, multiprocessor_count, natural
@@ -24,6 +24,7 @@ from cudnn_fe._compile.options import checked_options
 from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import UndoOnFailure, place
 from cudnn_fe._compile.reshaping import with_shapes
+from cudnn_fe._compile.states import hold_states, states_of
 from cudnn_fe._cudnn.engines import KernelCache
 from cudnn_fe._graph import display, document
 from cudnn_fe._graph.builder import definition_of
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
     from cudnn_fe._backend.enums import KnobType
     from cudnn_fe._compile.options import CompileOptions
     from cudnn_fe._compile.plan_file import File
+    from cudnn_fe._compile.states import StateArrays
     from cudnn_fe._cudnn.choice import EngineChoice
     from cudnn_fe._cudnn.filters import Note
     from cudnn_fe._graph.placed import PlacedGraph
@@ -124,6 +126,13 @@ class Graph(StagedMethods, Subgraph):
         Work on such copies alone is done once. So is work on a GPU array that is `frozen`, and so must never change.
         """
         return constant(self, value, name, frozen, overrides)
+
+    def state(self, array: Any, name: str = "", **overrides: Any) -> Tensor_attributes:
+        """Declare a tensor for a GPU array that calls read and write in place, such as a KV cache.
+
+        `index_copy` and `scatter` write it, and their result stands for it from then on. The plan keeps the array.
+        """
+        return state(self, array, name, overrides)
 
     def validate(self) -> None:
         """Check the graph and infer the dims, strides and types that are unset. This needs no cuDNN."""
@@ -213,14 +222,19 @@ class Graph(StagedMethods, Subgraph):
         text: str | bytes,
         *,
         constants: Mapping[str | int, Any] | None = None,
+        state: StateArrays | None = None,
         device: int | DeviceProfile | None = None,
     ) -> Self:
-        """Load a graph. Its constants become inputs, unless `constants` maps their names or indices to arrays."""
+        """Load a graph. Its constants become inputs, unless `constants` maps their names or indices to arrays.
+
+        So do its states, unless `state` has their arrays, as `Plan.state` does.
+        """
         if constants is not None and not hasattr(constants, "items"):
             raise ArgumentTypeError(f"constants must map names or indices to arrays, not be {constants!r:.60}")
         data, graph = parse_json(text, "the graph", limits.JSON_BYTES), cls(device=device)
         document.from_dict(graph, data)
         hold_constants(graph, constants or {})
+        hold_states(graph, state)
         return graph
 
     def to_dot(self) -> str:
@@ -278,6 +292,12 @@ class Plan(Launcher):
     @property
     def outputs(self) -> tuple[Tensor_attributes, ...]:
         return self._contents.outputs
+
+    @property
+    def state(self) -> dict[str | int, Any]:
+        """The array of each state, by its name or, if it has none, by its place among the states."""
+        arrays = {key: Storage(tensor).array for key, tensor in states_of(self.graph).items()}
+        return {key: array for key, array in arrays.items() if array is not None}
 
     @property
     def workspace_size(self) -> int:
@@ -339,20 +359,27 @@ class Plan(Launcher):
         return explanation_as_dot(self._contents)
 
     def save(self, file: File) -> None:
-        """Write a plan file, with the compiled kernels, the graph and its constants, to a path or a binary file."""
+        """Write a plan file, with the compiled kernels, the graph, constants and state, to a path or a binary file."""
         from cudnn_fe._compile import plan_file
 
         plan_file.save(self._contents, file)
 
     @staticmethod
-    def load(file: File, *, device: int | DeviceProfile | None = None, rebuild: bool = False) -> Plan:
+    def load(
+        file: File,
+        *,
+        device: int | DeviceProfile | None = None,
+        rebuild: bool = False,
+        state: StateArrays | None = None,
+    ) -> Plan:
         """Read a plan file from a path or a binary file, without building.
 
         One for another GPU or cuDNN version raises FileFormatError, unless `rebuild` lets its graph be compiled again.
+        `state` gives states their arrays, as `Plan.state` lists them. The others start from the values that were saved.
         """
         from cudnn_fe._compile import plan_file
 
-        return Plan(plan_file.load(file, Graph(device=device), rebuild))
+        return Plan(plan_file.load(file, Graph(device=device), rebuild, state))
 
     def to_bytes(self) -> bytes:
         """What `save` writes."""
@@ -360,9 +387,15 @@ class Plan(Launcher):
         return file.getvalue()
 
     @staticmethod
-    def from_bytes(data: bytes, *, device: int | DeviceProfile | None = None, rebuild: bool = False) -> Plan:
+    def from_bytes(
+        data: bytes,
+        *,
+        device: int | DeviceProfile | None = None,
+        rebuild: bool = False,
+        state: StateArrays | None = None,
+    ) -> Plan:
         """`load` from memory."""
-        return Plan.load(container.as_file(data), device=device, rebuild=rebuild)
+        return Plan.load(container.as_file(data), device=device, rebuild=rebuild, state=state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         placed = self._contents.placed
@@ -383,7 +416,8 @@ class Plan(Launcher):
         )
         roles = {tensor: f"input {index}" for index, tensor in enumerate(contents.inputs)}
         roles |= {tensor: f"output {index}" for index, tensor in enumerate(contents.outputs)}
-        labels = {x: roles.get(x, "constant") + (f" {x.name!r}" if x.name else "") for x in placed.arguments}
+        kinds = {x: roles.get(x, "state" if Storage(x).is_state else "constant") for x in placed.arguments}
+        labels = {x: kind + (f" {x.name!r}" if x.name else "") for x, kind in kinds.items()}
         positions = {tensor: index for index, tensor in enumerate(placed.arguments)}
         constants = {index: Storage(tensor).array for tensor, index in positions.items() if tensor not in roles}
         order = [positions[tensor] for tensor in roles]

@@ -36,7 +36,7 @@ def slot_of(tensor: Tensor_attributes, label: str, written: bool) -> Slot:
 
 
 def slots_of(placed: PlacedGraph, labels: Mapping[Tensor_attributes, str] | None = None) -> tuple[Slot, ...]:
-    written = placed.definition.written()
+    written = placed.definition.written() | placed.definition.written_states()
     return tuple(slot_of(x, labels[x] if labels else "", x in written) for x in placed.arguments)
 
 
@@ -73,6 +73,10 @@ def _ordered(needed: Tensors, listed: Tensors | None, what: str) -> Tensors:
     if listed is None or set(listed) == set(needed):
         return needed if listed is None else listed
     for tensor in listed:
+        if tensor not in needed and Storage(tensor).is_state:
+            raise InvalidGraphError(
+                f"{what} has {tensor!r}, but the plan keeps a state's array, and writes it in place"
+            )
         if tensor not in needed:
             reason = "a constant, a result or unused" if what == "inputs" else "not the result of any operation"
             raise InvalidGraphError(f"{what} has {tensor!r}, which is {reason}")

@@ -64,8 +64,12 @@ class ScratchArguments:
         if placed.device is None:
             raise NotSupportedError("autotuning runs the candidates, so it needs a GPU and not a device profile")
         self.device, self.slots, self.rng = placed.device, slots_of(placed), np.random.default_rng(0)
+        self.states: dict[int, bytes] = {}  # what each trial starts from
         pairs = zip(placed.arguments, self.slots, strict=True)
         self.arguments = [self._argument(x, slot, options.samples.get(x, Storage(x).array)) for x, slot in pairs]
+        for tensor in placed.definition.written_states():
+            index = placed.arguments.index(tensor)
+            self.states[index] = self.arguments[index].read()
 
     def race(self, builds: Sequence[CompiledGraph]) -> tuple[CompiledGraph, dict[int, float]]:
         """The winner, and the seconds of each build, by index, that ran and agreed with most others."""
@@ -85,9 +89,12 @@ class ScratchArguments:
         return builds[min(majority, key=times.__getitem__)], {index: times[index] for index in majority}
 
     def _trial(self, build: CompiledGraph, workspace: Buffer) -> tuple[float, list[NDArray[Any]]]:
+        for buffer, slot in zip(self.arguments, self.slots, strict=True):
+            if slot.written:
+                buffer.fill(0xFF)
+        for index, image in self.states.items():
+            self.arguments[index] = Buffer(self.device, len(image), image)
         outputs = [(x, slot) for x, slot in zip(self.arguments, self.slots, strict=True) if slot.written]
-        for buffer, _ in outputs:
-            buffer.fill(0xFF)
         arguments = [*self.arguments, Buffer(self.device, build.folded_size)] if build.setup else self.arguments
         if build.setup:
             scratch = Buffer(self.device, build.setup.workspace_size)
@@ -106,7 +113,7 @@ class ScratchArguments:
         if slot.by_value:
             value = 1 if sample is None else np.asarray(sample).item()
             return int.from_bytes(scalar_bytes(value, slot.data_type), "little")
-        if slot.written:
+        if slot.written and not Storage(tensor).is_state:
             return Buffer(self.device, slot.size)
         if sample is not None:
             return Buffer(self.device, slot.size, slot.image(sample, self.device))

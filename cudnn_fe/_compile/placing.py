@@ -27,11 +27,10 @@ def place(graph: Builder) -> PlacedGraph:
     """The graph under its own settings. Its host constants keep the values that they have now."""
     own = definition_of(graph)
     placed = PlacedGraph(graph, destination(graph), own.sm_count, own.dynamic_shapes, own.kernel_cache)
-    for tensor in placed.arguments:
-        if Storage(tensor).array is not None:
-            from cudnn_fe._compile.constants import snapshot  # it needs NumPy
+    if held := [tensor for tensor in placed.arguments if Storage(tensor).array is not None]:
+        from cudnn_fe._compile.constants import settle  # it needs NumPy
 
-            snapshot(tensor)
+        settle(held, placed.device)
     return placed
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
@@ -16,6 +16,7 @@ from cudnn_fe._compile.constants import array_of, blob_of
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import hold_constant, place
+from cudnn_fe._compile.states import hold_states
 from cudnn_fe._graph import document
 from cudnn_fe._graph.builder import Builder, definition_of
 from cudnn_fe._graph.storage import Storage
@@ -38,17 +39,20 @@ def save(plan: PlanContents, file: File) -> None:
         container.write_to(opened, "plan", header, blobs)
 
 
-def load(file: File, graph: Builder, rebuild: bool) -> PlanContents:
+def load(file: File, graph: Builder, rebuild: bool, state: Mapping[str | int, Any] | None = None) -> PlanContents:
     """`graph` is empty, and becomes the plan's."""
     with _for_reading(file) as opened:
         header, blobs = container.read_from(opened, "plan")
     tensors = _decode_graph(graph, header, blobs)
     container.require_form(header, {"inputs": [range(len(tensors))], "outputs": [range(len(tensors))], "replay": bool})
     inputs, outputs = ([tensors[index] for index in header[side]] for side in ("inputs", "outputs"))
+    hold_states(graph, state)
     try:
         definition_of(graph).validate()
         placed = place(graph)
     except (InvalidGraphError, BindingError) as error:
+        if state and isinstance(error, BindingError):  # the caller's array, and not the file
+            raise
         raise FileFormatError(f"the plan file is malformed: {error}") from error
     if [sorted(map(id, side)) for side in (inputs, outputs)] != [sorted(map(id, side)) for side in call_order(placed)]:
         raise FileFormatError("the plan file is malformed: its inputs and outputs are not those of its graph")

@@ -12,6 +12,7 @@ from cudnn_fe._graph.tensor cimport blank, scalar
 
 cdef object FLOAT = DataType.FLOAT
 cdef tuple OWN_SCALAR_TYPES = (DataType.INT32, DataType.INT64, DataType.DOUBLE)
+cdef frozenset WRITE_IN_PLACE = frozenset(["INDEX_COPY", "SCATTER"])
 cdef Py_ssize_t MOST_NODES = limits.NODES, MOST_TENSORS = limits.TENSORS
 
 
@@ -48,6 +49,12 @@ cdef class Definition:
         """The tensors that nodes produce."""
         return {tensor for node in self.nodes for port in node.operation.outputs for tensor in node.tensors(port)}
 
+    def written_states(self) -> set:
+        """The states that nodes write in place."""
+        cdef Node node
+        targets = [node.port("X") for node in self.nodes if node.operation.tag in WRITE_IN_PLACE]
+        return {x for x in targets if isinstance(x, Tensor_attributes) and (<Tensor_attributes>x).is_state}
+
     def validate(self) -> None:
         """Resolve the graph, and require that it has something to compute."""
         cdef Node node
@@ -57,6 +64,8 @@ cdef class Definition:
             for port in node.operation.outputs:
                 if port.name in node.declared.values and not node.declared.values[port.name].is_virtual:
                     return
+        if self.written_states():
+            return
         problem = "no real output; call set_output(True) on a result" if self.nodes else "no operations"
         raise InvalidGraphError(f"the graph has {problem}")
 

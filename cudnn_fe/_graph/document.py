@@ -17,6 +17,7 @@ from cudnn_fe._backend.errors import FileFormatError, InvalidGraphError
 from cudnn_fe._graph.attributes import given_fields
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.registry import OPERATIONS
+from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes, declaration_of
 
 TYPE_CHECKING = False
@@ -41,6 +42,7 @@ _TENSOR: dict[str, Any] = {
     "stride": [],
     "is_virtual": False,
     "is_pass_by_value": False,
+    "is_state": False,
     "value": None,
     "uid": None,
     "alignment": 16,
@@ -96,6 +98,7 @@ class Writer:
         declared: dict[str, Any] = dict(zip(("data_type", "dim", "stride"), declaration_of(tensor), strict=True))
         offset = tensor.get_ragged_offset()
         declared["value"] = tensor.get_pass_by_value()
+        declared["is_state"] = Storage(tensor).is_state
         declared["uid"] = tensor.get_uid() if tensor.has_uid() else None
         declared["ragged_offset"] = None if offset is None else self.tensor(offset)
         data = {x: self.plain(declared[x] if x in declared else getattr(tensor, f"get_{x}")()) for x in _TENSOR}
@@ -184,16 +187,18 @@ class Reader:
         data = _TENSOR | self.entries(data, *_TENSOR)
         for name, kind in (("data_type", DataType), ("reordering_type", TensorReordering)):
             data[name] = None if data[name] is None else self.at(f".{name}", self.member, data[name], kind)
-        for name in ("name", "dim", "stride", "is_virtual", "is_pass_by_value"):
+        for name in ("name", "dim", "stride", "is_virtual", "is_pass_by_value", "is_state"):
             self.at(f".{name}", self.expect, data[name], type(_TENSOR[name]))
-        value = data.pop("value")
+        value, is_state = data.pop("value"), data.pop("is_state")
         tensor = Tensor_attributes(None if value is None else self.at(".value", self.number, value))
         tensor.set_vector_count_and_dimension(data.pop("vector_count"), data.pop("vector_dimension"))
         del data["ragged_offset"]
         for name in data:
             if name != "uid" or data[name] is not None:
                 getattr(tensor, f"set_{name}")(data[name])
-        return self._graph.tensor(tensor)
+        tensor = self._graph.tensor(tensor)
+        Storage(tensor).is_state = is_state
+        return tensor
 
     def _link(self, tensor: Tensor_attributes, offset: Any) -> None:
         tensor.set_ragged_offset(self.tensor(offset))

@@ -101,7 +101,7 @@ cdef class Writer:
             return self.number(KNOWN_TENSOR, self.numbers[tensor])
         else:
             self.numbers[tensor] = len(self.numbers)
-            self.number(NEW_TENSOR, 1 + tensor.is_virtual + 2 * tensor.is_pass_by_value)
+            self.number(NEW_TENSOR, 1 + tensor.is_virtual + 2 * tensor.is_pass_by_value + 4 * tensor.is_state)
             if not tensor.is_virtual and tensor.base is None:
                 self.arguments.append(tensor)
         self.number(MEMBER, <int64_t>tensor.data_type._value_)

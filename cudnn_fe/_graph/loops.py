@@ -44,6 +44,25 @@ class Load(NamedTuple):
     index: Index  # type: ignore[assignment]
 
 
+class Pick(NamedTuple):
+    """A coordinate that an earlier value gives, on an axis of `size` elements that lie `step` apart.
+
+    A negative one counts from the end. If it is out of range even so, no memory is touched.
+    """
+
+    coordinate: int
+    size: int
+    step: int
+
+
+class Gather(NamedTuple):
+    """The element of an operand at an index plus a pick, or 0 if that is out of range."""
+
+    operand: int
+    index: Index  # type: ignore[assignment]
+    pick: Pick
+
+
 class Apply(NamedTuple):
     """A pointwise function of earlier values, computed in `compute_type` and rounded to `data_type`.
 
@@ -58,9 +77,21 @@ class Apply(NamedTuple):
 
 
 class Reduce(NamedTuple):
-    """An earlier value, combined over the loop's reduced axes in `compute_type`, and rounded to `data_type`."""
+    """An earlier value, combined over the loop's reduced axes in `compute_type`, and rounded to `data_type`.
+
+    A MAX with a `position`, which is an earlier Index, gives the least position that has the maximum.
+    """
 
     mode: ReductionMode
+    input: int
+    compute_type: DataType
+    data_type: DataType
+    position: int | None = None
+
+
+class Scan(NamedTuple):
+    """The running sum of an earlier value along the reduced axes, in row-major order. Its loop reduces nothing else."""
+
     input: int
     compute_type: DataType
     data_type: DataType
@@ -93,18 +124,20 @@ class Resample(NamedTuple):
     gives_position: bool = False
 
 
-Value = Index | Number | Load | Apply | Reduce | Resample
+Value = Index | Number | Load | Gather | Apply | Reduce | Scan | Resample
 
 
 class Store(NamedTuple):
     """A value, rounded to the operand's type.
 
     If the value is the same along the reduced axes, the index may have strides of 0 there, and is written once.
+    Only a loop without reduced axes has a `pick`. Of the values that it sends to one element, any may stay.
     """
 
     operand: int
     index: Index  # type: ignore[assignment]
     value: int
+    pick: Pick | None = None
 
 
 class Loop(NamedTuple):

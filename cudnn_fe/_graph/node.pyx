@@ -162,8 +162,9 @@ cdef int write(Node node, Output port, Tensor_attributes tensor, list used) exce
         return check_owner(node, port, tensor)
     if tensor.epoch == node.context.epoch:
         node.fail(f"{port.name}, {tensor.label()}, is already read or written by this node or an earlier one")
-    if tensor.is_pass_by_value or tensor.array is not None:
-        node.fail(f"{port.name}, {tensor.label()}, is an output, so it cannot be a constant or passed by value")
+    if tensor.is_pass_by_value or tensor.array is not None or tensor.is_state:
+        kinds = "a constant or passed by value" if not tensor.is_state else "a state; write that with index_copy"
+        node.fail(f"{port.name}, {tensor.label()}, is an output, so it cannot be {kinds}")
     tensor.resolve(node.context, port.data_type)
     tensor.base, tensor.byte_offset = None, 0
     used.append(tensor)

@@ -8,6 +8,7 @@ from cudnn_fe._graph.tensor import Tensor_attributes
 class Storage:
     array: Any
     is_frozen: bool
+    is_state: bool
     contents: bytes | None
     workspace_size: int
     base: Tensor_attributes | None

@@ -15,7 +15,7 @@ cdef class Storage:
 
     @property
     def array(self):
-        """A constant's array, or None."""
+        """The array of a constant or a state, or None."""
         return self.tensor.array
 
     @array.setter
@@ -30,6 +30,15 @@ cdef class Storage:
     @is_frozen.setter
     def is_frozen(self, value):
         self.tensor.is_frozen = value
+
+    @property
+    def is_state(self):
+        """Whether calls may write the array in place."""
+        return self.tensor.is_state
+
+    @is_state.setter
+    def is_state(self, value):
+        self.tensor.is_state = value
 
     @property
     def contents(self):

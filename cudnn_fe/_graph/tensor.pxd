@@ -31,7 +31,7 @@ cdef class Tensor_attributes:
     cdef object value  # a scalar constant
     # See `Storage`.
     cdef object array
-    cdef bint is_frozen
+    cdef bint is_frozen, is_state
     cdef bytes contents
     cdef int64_t workspace_size, byte_offset
     cdef Tensor_attributes base

@@ -147,7 +147,8 @@ cdef class Tensor_attributes:
         parts = [repr(self.name)] if self.name else []
         parts += [self.get_data_type().name, f"dim={list(self.dim)}", f"stride={list(self.stride)}"]
         parts += ["virtual"] * self.is_virtual + ["ragged"] * (self.ragged_offset is not None)
-        parts += ["constant"] * (self.array is not None) + [f"uid={self.uid}"] * (self.uid is not None)
+        parts += ["state"] if self.is_state else ["constant"] * (self.array is not None)
+        parts += [f"uid={self.uid}"] * (self.uid is not None)
         parts += [f"value={self.value!r}"] if self.value is not None else ["by value"] * self.is_pass_by_value
         return f"Tensor({', '.join(parts)})"
 
@@ -367,6 +368,8 @@ cdef class Tensor_attributes:
             return f"has vectors of {self.vector_count} on axis {self.vector_dimension}, and rank {rank}"
         if self.offset_multiplier != 1 and self.ragged_offset is None:
             return "has a ragged_offset_multiplier, but no ragged offset"
+        if self.is_state and (self.is_virtual or self.is_pass_by_value):
+            return "is a state, so it cannot be virtual or passed by value"
         if self.is_pass_by_value:
             return by_value_defect(self, volume)
         return None if self.value is None else "is a scalar constant, so it must be passed by value"
@@ -423,7 +426,7 @@ cdef tuple traits(Tensor_attributes tensor, bint strict, bint nested=False):
         return ()
     logical = (
         tensor.data_type, tensor.dim, tensor.is_virtual, tensor.is_pass_by_value, repr(tensor.value),
-        tensor.reordering, tensor.vector_count, tensor.vector_dimension, tensor.offset_multiplier,
+        tensor.reordering, tensor.vector_count, tensor.vector_dimension, tensor.offset_multiplier, tensor.is_state,
         () if nested else traits(tensor.ragged_offset, strict, True),
     )
     return (*logical, tensor.name, tensor.uid, tensor.stride, tensor.alignment) if strict else logical

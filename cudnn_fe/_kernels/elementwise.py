@@ -10,7 +10,7 @@ from cudnn_fe._kernels.code import Section, Steps, divide_up, power_below, scale
 from cudnn_fe._kernels.positions import Counter, Walk, digits_of
 from cudnn_fe._kernels.resample import is_pooling, shared_window
 from cudnn_fe._kernels.tiles import tiled
-from cudnn_fe._kernels.values import Values
+from cudnn_fe._kernels.values import Values, needed_by
 from cudnn_fe._kernels.vectors import Vectors
 
 _MOST_STEPS = 8
@@ -24,7 +24,7 @@ def elementwise(loops: list[Values], multiprocessors: int) -> list[Section]:
     sections = []
     for values in loops:
         leader = values.largest(values.loop.stores)[0]
-        digits = digits_of(values.loop, range(len(values.loop.dim)), leader.index)
+        digits = digits_of(values.loop, range(len(values.loop.dim)), values.layout(leader))
         tiles = tiled(values, digits, threads, share)
         sections += [tiles] if tiles else _flat(values, Counter("position", digits), threads, share)
     return sections
@@ -54,5 +54,5 @@ def _span(values: Values, walk: Walk, starts: range, count: int, threads: int) -
     guard = f"position < {starts.stop}" if len(starts) % (threads * count) else ""
     steps = Steps(count, [f"const Offset position = {position};"], guard)
     vectors, stores = Vectors(values, walk), values.loop.stores
-    lines = vectors.load_around_wait(vectors.loads_for(store.value for store in stores), steps)
+    lines = vectors.load_around_wait(vectors.loads_for(needed_by(stores)), steps)
     return Section(lines + steps.each(vectors.compute(stores)), divide_up(len(starts), threads * count), threads)

@@ -122,10 +122,13 @@ COMBINATIONS = {
     ReductionMode.MAX: Combination("Largest"),
     ReductionMode.AMAX: Combination("Largest", "magnitude({x})"),
 }
+FIRST_LARGEST = Combination("FirstLargest", result="i64({total}.position)")
 
 
-def total_type(value: Reduce, number: str) -> str:
-    """The type in which a reduction combines numbers of the given type."""
+def total_type(value: Reduce, number: str, count: int) -> str:
+    """The type in which a reduction combines so many numbers of the given type."""
+    if value.position is not None:
+        return f"Placed<{number}, {'u32' if count < 2**32 else 'u64'}>"
     if number == INTEGER and value.mode not in (ReductionMode.AVG, ReductionMode.NORM2):
         return INTEGER
     return real_type(value.compute_type, [number])

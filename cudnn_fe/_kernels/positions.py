@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Index, Load, Loop, Resample
+from cudnn_fe._graph.loops import Gather, Index, Load, Loop, Resample, Value
 from cudnn_fe._kernels.code import scaled
 
 
@@ -97,15 +97,15 @@ class Walk(NamedTuple):
         return math.gcd(self.lanes, limit, index.first, first.size if later else 0, *strides)
 
 
+def indices_in(value: Value) -> list[Index]:
+    if isinstance(value, Resample):
+        return [value.image, *(axis.position for axis in value.axes)]
+    return [value.index] if isinstance(value, Load | Gather) else [value] if isinstance(value, Index) else []
+
+
 def indices_of(loop: Loop) -> Iterator[Index]:
     for value in loop.values:
-        if isinstance(value, Index):
-            yield value
-        elif isinstance(value, Load):
-            yield value.index
-        elif isinstance(value, Resample):
-            yield value.image
-            yield from (axis.position for axis in value.axes)
+        yield from indices_in(value)
     yield from (store.index for store in loop.stores)
 
 
@@ -142,4 +142,7 @@ def reach_of(loop: Loop) -> int:
     for value in loop.values:
         if isinstance(value, Resample):
             reaches.append(reach(value.image) + sum(abs(axis.step) * axis.size for axis in value.axes))
+    picks = [(x.index, x.pick) for x in loop.values if isinstance(x, Gather)]
+    picks += [(x.index, x.pick) for x in loop.stores if x.pick]
+    reaches += [reach(index) + pick.size * pick.step for index, pick in picks]
     return max(reaches)

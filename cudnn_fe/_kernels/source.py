@@ -7,13 +7,14 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Kernel, Operand, Reduce
+from cudnn_fe._graph.loops import Kernel, Operand, Reduce, Scan
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import WAIT, Section, braced
 from cudnn_fe._kernels.elements import ELEMENTS
 from cudnn_fe._kernels.elementwise import elementwise
 from cudnn_fe._kernels.positions import reach_of
 from cudnn_fe._kernels.reductions import Reduction
+from cudnn_fe._kernels.scans import RunningSum
 from cudnn_fe._kernels.values import Values
 
 # Each file in cuda/, with a pattern for the source that needs it.
@@ -26,7 +27,10 @@ _PIECES = {
     "fp8": "E4M3|E5M2",
     "integers": "integer_",
     "functions": r"Quick|Precise|relu\(|softplus\(",
-    "teams": "combine",
+    "picks": "_picked",
+    "teams": "combine|scan_in_team",
+    "placed": "Placed",
+    "scans": "scan_in_team",
 }
 _NARROW_REACH = 2**31
 _LET_NEXT_START = "let_next_kernel_start();"
@@ -55,7 +59,12 @@ class Generated(NamedTuple):
 
 def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
     loops = [Values(loop, kernel.operands) for loop in kernel.loops]
-    if any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
+    if any(isinstance(value, Scan) for value in kernel.loops[0].values):
+        (values,) = loops
+        scan = RunningSum(values, multiprocessors)
+        functions = {f"scan{number}": [section] for number, section in enumerate(scan.sections())}
+        scratch_bytes = scan.scratch_bytes
+    elif any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
         (values,) = loops
         reduction = Reduction(values, sm, multiprocessors)
         functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from cudnn_fe._backend.enums import DataType, PointwiseMode, ReductionMode
-from cudnn_fe._graph.loops import Apply, Index, Load, Reduce, Resample, Store, Value
+from cudnn_fe._graph.loops import Apply, Index, Reduce, Store
+from cudnn_fe._kernels.positions import indices_in
 from cudnn_fe._kernels.values import Values, inputs_of
 
 
@@ -20,7 +21,7 @@ class Stage(NamedTuple):
     @property
     def wanted(self) -> list[int]:
         """The values that the visit computes at each position."""
-        return [store.value for store in self.stores] + [value.input for value in self.reductions.values()]
+        return [store.value for store in self.stores] + [x for y in self.reductions.values() for x in inputs_of(y)]
 
 
 class Correction(NamedTuple):
@@ -45,7 +46,8 @@ def stages_of(values: Values) -> list[Stage]:
     for place in values.needed_for(store.value for store in loop.stores):
         value = values[place]
         depths[place] = max((depths[x] for x in inputs_of(value)), default=0) + isinstance(value, Reduce)
-        if any(map(moves, _indices(value))) or (isinstance(value, Apply) and varying.intersection(value.inputs)):
+        follows = not isinstance(value, Reduce) and varying.intersection(inputs_of(value))
+        if follows or any(map(moves, indices_in(value))):
             varying.add(place)
     stages = [Stage([], [], [], {}) for _ in range(max(depths.values()) + 1)]
     for place, depth in depths.items():
@@ -64,12 +66,6 @@ def corrections(values: Values, first: Stage, second: Stage) -> dict[int, Correc
     found = {place: _correction(values, value, first) for place, value in second.reductions.items()}
     complete = {place: correction for place, correction in found.items() if correction}
     return complete if len(complete) == len(found) and not second.stores else {}
-
-
-def _indices(value: Value) -> list[Index]:
-    if isinstance(value, Resample):
-        return [value.image, *(axis.position for axis in value.axes)]
-    return [value.index] if isinstance(value, Load) else [value] if isinstance(value, Index) else []
 
 
 def _correction(values: Values, value: Reduce, first: Stage) -> Correction | None:

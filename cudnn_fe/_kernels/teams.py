@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from cudnn_fe._graph.loops import Reduce
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import divide_up, power_above, power_below
 from cudnn_fe._kernels.positions import Counter, Walk, digits_of, fastest
@@ -85,10 +86,11 @@ def form_teams(values: Values, passes: int, sm: int, multiprocessors: int) -> Te
     """`passes` is how often each position is visited."""
     loop = values.loop
     leader = values.largest(values.accesses)[0]
+    layout = values.layout(leader)
     kept = [axis for axis in range(len(loop.dim)) if axis not in loop.reduced]
-    row = Counter("row", digits_of(loop, kept, leader.index))
-    column = Counter("column", digits_of(loop, loop.reduced, leader.index))
-    side_by_side = fastest(row.digits + column.digits, leader.index) in row.digits
+    row = Counter("row", digits_of(loop, kept, layout))
+    column = Counter("column", digits_of(loop, loop.reduced, layout))
+    side_by_side = fastest(row.digits + column.digits, layout) in row.digits
     teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
     teams = teams._replace(lanes=_lanes(values, teams, multiprocessors))
     loaded_bytes = sum(max(teams.lanes * values.stored(load).size, 4) for load in values.largest(values.loads.values()))
@@ -111,7 +113,8 @@ def _lanes(values: Values, teams: Teams, multiprocessors: int) -> int:
     if not teams.side_by_side:
         return lanes
     is_small = teams.row.size * teams.column.size < tuning.ROW_LANES * multiprocessors * tuning.TEAM_THREADS
-    return min(lanes, tuning.ROW_LANES // (2 if is_small else 1))
+    has_positions = any(isinstance(x, Reduce) and x.position is not None for x in values.loop.values)
+    return min(lanes, tuning.ROW_LANES // (2 if is_small or has_positions else 1))
 
 
 def _sized(teams: Teams, held_steps: int, element_bytes: int, passes: int, multiprocessors: int) -> Teams:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Index, Load, Store
+from cudnn_fe._graph.loops import Gather, Index, Load, Store
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import WAIT, Section, Steps, all_of, braced, divide_up, power_below, scaled
 from cudnn_fe._kernels.positions import Counter, Digit, Walk, fastest
@@ -39,7 +39,9 @@ class _Side(NamedTuple):
 
 def tiled(values: Values, digits: tuple[Digit, ...], threads: int, share: int) -> Section | None:
     """None if no tile would help. Most stores run along the first digit, and the crossing accesses along another."""
-    crossing = [x for x in values.accesses if digits and x.index.stride[digits[0].axis]]
+    if any(store.pick for store in values.loop.stores):
+        return None
+    crossing = [x for x in values.accesses if digits and not isinstance(x, Gather) and x.index.stride[digits[0].axis]]
     crossing = [x for x in crossing if fastest(digits, x.index) != digits[0]]
     across = fastest(digits, values.largest(crossing)[0].index) if crossing else None
     if across is None:

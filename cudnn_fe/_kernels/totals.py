@@ -7,19 +7,23 @@ from __future__ import annotations
 
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import Steps, divide_up, unrolled, when
-from cudnn_fe._kernels.modes import COMBINATIONS, total_type
+from cudnn_fe._kernels.modes import COMBINATIONS, FIRST_LARGEST, total_type
 from cudnn_fe._kernels.stages import Correction, Stage
 from cudnn_fe._kernels.teams import Teams
 from cudnn_fe._kernels.values import Values
+
+_BYTES = {"float": 4, "double": 8, "i64": 8, "Placed<float, u32>": 8}  # of a total, if not 16
 
 
 class Totals:
     def __init__(self, values: Values, teams: Teams, stages: list[Stage], corrections: dict[int, Correction]) -> None:
         self.values, self.teams, self.corrections = values, teams, corrections
         reductions = {place: value for stage in stages for place, value in stage.reductions.items()}
-        self.combinations = {place: COMBINATIONS[value.mode] for place, value in reductions.items()}
-        self.numbers = {place: total_type(x, values.element(x.input).number) for place, x in reductions.items()}
-        size = 4 if set(self.numbers.values()) == {"float"} else 8
+        self.combinations, self.numbers = {}, {}
+        for place, value in reductions.items():
+            self.combinations[place] = COMBINATIONS[value.mode] if value.position is None else FIRST_LARGEST
+            self.numbers[place] = total_type(value, values.element(value.input).number, teams.column.size)
+        size = max((_BYTES.get(number, 16) for number in self.numbers.values()), default=8)
         block_bytes = teams.row_lanes * teams.per_block * size
         self.room_bytes = block_bytes * teams.warps if teams.warps > 1 else 0
         self.partials_bytes = block_bytes * teams.groups * teams.parts if teams.parts > 1 else 0
@@ -37,7 +41,11 @@ class Totals:
         """Each reduction's input, and the line that adds it to the thread's total."""
         uses = []
         for place, value in stage.reductions.items():
-            term = self.combinations[place].term.format(x=f"{self.numbers[place]}(v{value.input})")
+            x = f"{self.numbers[place]}(v{value.input})"
+            if value.position is not None:
+                x = f"{self.numbers[place]}{{v{value.input}, decltype(total{place}->position)(v{value.position})}}"
+                uses.append((value.position, ""))
+            term = self.combinations[place].term.format(x=x)
             uses.append((value.input, self._add(place, self.teams.row_lane, term)))
         return uses
 

@@ -25,6 +25,9 @@ SPLIT_ELEMENTS = 6  # of a split row, that a thread takes at the least
 GATHERED_TOTALS = 8  # of a row's parts, that a thread reads so that its warp needs no barrier
 CACHED_BYTES = 1 << 17  # for each multiprocessor, that stay in the cache from one launch to the next
 
+SCAN_ELEMENTS = 8  # neighbours that a thread of a running sum takes at once; half as many if they load one by one
+UNSPLIT_TILES = 4  # of a row of running sums, beyond which it is split if the GPU needs more threads
+
 HELD_ELEMENTS = 48  # of a row, that a thread keeps in registers
 HELD_BYTES = 144  # the same, over all operands
 RESIDENT_THREADS = 1024  # of a large reduction, that a multiprocessor must have registers for

@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from cudnn_fe._backend.enums import PointwiseMode
-from cudnn_fe._graph.loops import Apply, Index, Load, Number, Resample, Store
+from cudnn_fe._graph.loops import Apply, Gather, Index, Load, Number, Resample, Store
 from cudnn_fe._kernels.code import WAIT, Steps, scaled, unrolled
 from cudnn_fe._kernels.elements import INTEGER, literal
 from cudnn_fe._kernels.modes import applied
 from cudnn_fe._kernels.positions import Walk
 from cudnn_fe._kernels.resample import resampled
-from cudnn_fe._kernels.values import Values
+from cudnn_fe._kernels.values import Values, inputs_of, needed_by
 
 
 class Vectors:
@@ -65,10 +65,15 @@ class Vectors:
     def compute(self, stores: Sequence[Store], uses: Sequence[tuple[int, str]] = ()) -> list[str]:
         """Does the stores for one `step`. Each use is a value, and a line that needs it at each `lane`."""
         before, each_lane, after = [], [], []
-        for place in self._used([store.value for store in stores] + [place for place, _ in uses]):
+        for place in self._used([*needed_by(stores), *(place for place, _ in uses)]):
             value, element = self.values[place], self.values.element(place)
             if isinstance(value, Resample) and place not in self.known:
                 before += resampled(f"resampled{place}", value, self.values, self.walk)
+            if isinstance(value, Gather) and place not in self.known:
+                width, (coordinate, size, step) = self.values.width(value, self.walk), value.pick
+                where = f"p{value.operand}, {self.walk.offset(value.index, 'lane')}, v{coordinate}, {size}, {step}"
+                before.append(f"{element.chunk(width)} picked{place};")
+                each_lane.append(f"if (lane % {width} == 0) load_picked(picked{place}, {where});")
             each_lane.append(f"const {element.bits} b{place} = {self._bits(place)};")
             each_lane.append(f"const {element.number} v{place} = {element.decode(f'b{place}')};")
         for number, store in enumerate(stores):
@@ -79,13 +84,19 @@ class Vectors:
             offset = self.walk.offset(store.index, scaled("chunk", width) if count > 1 else "")
             before.append(f"{element.chunk(width)} out{number}[{count}];")
             each_lane.append(f"out{number}[lane / {width}].set(lane % {width}, {bits});")
-            after += unrolled("chunk", count, [f"out{number}[chunk].store(p{store.operand}, {offset});"])
+            line = f"out{number}[chunk].store(p{store.operand}, {offset});"
+            if store.pick:
+                coordinate, size, step = store.pick
+                before.append(f"i64 at{number}[{count}];")
+                each_lane.append(f"at{number}[lane / {width}] = v{coordinate};")
+                where = f"p{store.operand}, {offset}, at{number}[chunk], {size}, {step}"
+                line = f"store_picked(out{number}[chunk], {where});"
+            after += unrolled("chunk", count, [line])
         return before + unrolled("lane", self.walk.lanes, each_lane + [line for _, line in uses]) + after
 
     def _used(self, wanted: list[int]) -> list[int]:
         needed = self.values.needed_for(wanted, self.known)
-        applies = [value for place in needed if isinstance(value := self.values[place], Apply)]
-        return sorted({*wanted, *needed, *(place for value in applies for place in value.inputs)})
+        return sorted({*wanted, *needed, *(x for place in needed for x in inputs_of(self.values[place]))})
 
     def _chunk(self, load: Load) -> tuple[int, int]:
         """How many elements one instruction loads, and how many lanes they serve."""
@@ -99,6 +110,8 @@ class Vectors:
         if isinstance(value, Load):
             width, lanes = self._chunk(value)
             return f"in{place}[step][lane / {lanes}].get(lane % {width})"
+        if isinstance(value, Gather):
+            return f"picked{place}.get(lane % {self.values.width(value, self.walk)})"
         if isinstance(value, Index):
             return f"SignedOffset({self.walk.offset(value, 'lane')})"
         if isinstance(value, Number):

@@ -2,7 +2,6 @@
 
 from math import ceil, isfinite
 
-from cudnn_fe._backend.data_types import scalar_bytes
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.attributes import Attributes, Input, Option, Output
@@ -47,7 +46,10 @@ def pairs(value, str what):
 
 cdef class GeneratedNode(Node):
     cpdef int check_support(self, target) except -1:
-        self.refuse("cuDNN has no such operation; use compile, without single_fusion, engine or dynamic_shapes")
+        self.refuse(
+            "cuDNN has no such operation. Our kernels run it on tensors of plain types and layouts, "
+            "through compile, and not with single_fusion, engine or dynamic_shapes"
+        )
 
     cdef int settle_axis(self) except -1:
         """Count the axis from the front, and return it."""
@@ -218,11 +220,6 @@ cdef class PadNode(GeneratedNode):
         widths = self.attributes.values["widths"] = widths * (len(x.dim) // len(widths))
         dim = tuple([before + size + after for (before, after), size in zip(widths, x.dim)])
         self.describe_result(dim, order_of(dim, x.dim, x.stride), x)
-        if x.data_type in INTEGERS:
-            try:
-                scalar_bytes(self.attributes.value, x.data_type)
-            except ValueError as error:
-                self.fail(f"value must be of X's type, but {error}")
 
 
 @operation("PAD", PadNode, positional=("X", "widths", "value"))

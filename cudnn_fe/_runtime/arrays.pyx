@@ -5,6 +5,7 @@ import sys
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import BindingError
+from cudnn_fe._runtime.owned import OwnedArray
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
@@ -186,6 +187,16 @@ cdef class NumpyReader(Reader):
 
 
 @cython.final
+cdef class OwnedReader(Reader):
+    """Not through `__cuda_array_interface__`, which has no name for BFLOAT16 or FP8."""
+
+    cdef object read(self, object array, View* view, void* stream):
+        view.element = element_of(array.type_name)
+        set_layout(view, array.shape, array.steps, 1)
+        view.address, view.device_type, view.device_id = array.address, dl.DEVICE_CUDA, array.device
+
+
+@cython.final
 cdef class DLPackReader(Reader):
     cdef object read(self, object array, View* view, void* stream):
         cdef dl.VersionedArray* versioned
@@ -264,6 +275,8 @@ cdef Reader choose_reader(object array):
         (<CupyReader>reader).get_current_stream = sys.modules["cupy"].cuda.get_current_stream
     elif library is not None:
         reader = TorchReader() if library == "torch" else NumpyReader()
+    elif isinstance(array, OwnedArray):
+        reader = OwnedReader()
     elif hasattr(array, "__dlpack__"):
         reader = DLPackReader()
     else:

@@ -30,10 +30,14 @@ class Arena:
         self._blocks: list[_Block] = []
         earlier: list[int] = []
         writers: dict[Memory, list[int]] = defaultdict(list)  # the pieces of a concatenation may have one each
+        readers: dict[Memory, list[int]] = defaultdict(list)
         users: dict[Memory, int] = defaultdict(int)
         for index, part in enumerate(parts):
             after, done = [], 0
-            for source in sorted({x for memory in part.reads for x in writers[memory]}, reverse=True):
+            sources = {x for memory in part.reads for x in writers[memory]}
+            for old in filter(None, (x.previous for x in part.writes)):
+                sources.update(writers[old], readers[old])
+            for source in sorted(sources, reverse=True):
                 if not done >> source & 1:
                     after.append(source)
                     done |= earlier[source] | 1 << source
@@ -41,14 +45,18 @@ class Arena:
             earlier.append(done)
             for memory in part.writes:
                 writers[memory].append(index)
+            for memory in part.reads:
+                readers[memory].append(index)
             for memory in part.reads + part.writes:
-                users[memory] |= 1 << index
+                users[memory.previous or memory] |= 1 << index
 
         homes: dict[Memory, _Block] = {}
         own = []
         for index, part in enumerate(parts):
             for memory in part.reads + part.writes:
-                if memory.is_intermediate and memory not in homes:
+                if memory.is_intermediate and memory.previous:  # the copy that a scatter writes into
+                    homes[memory] = homes[memory.previous]
+                elif memory.is_intermediate and memory not in homes:
                     done = -1
                     for first in writers[memory]:
                         done &= earlier[first]

@@ -45,7 +45,7 @@ def _origins(ops: Sequence[Op]) -> dict[Memory, _Origin]:
                 origins[memory] = _Origin(memory.elements, BITS[memory.data_type])
             elif memory.number is not None:
                 origins[memory] = _Origin(0, 0)
-        if op.tag in _NEVER_FOLDED or not all(x.is_intermediate for x in op.writes):
+        if op.tag in _NEVER_FOLDED or not all(x.is_intermediate and not x.is_overwritten for x in op.writes):
             continue
         if all(x in origins for x in op.reads) and all(x.is_strided for x in op.writes):
             sources = [origins[x] for x in op.reads] or [_Origin(0, 0)]
@@ -59,7 +59,7 @@ def _repays(op: Op, origins: dict[Memory, _Origin]) -> bool:
     if not origin.elements or op.tag == "BLOCK_SCALE_DEQUANTIZE":
         return False
     is_widened = origin.bits <= 8 < BITS[result.data_type]
-    is_broadcast = op.tag in ("POINTWISE", "RESAMPLE") and result.elements > origin.elements
+    is_broadcast = op.tag in ("POINTWISE", "RESAMPLE", "GATHER") and result.elements > origin.elements
     return result.elements <= _SMALL or not (is_widened or is_broadcast)
 
 
@@ -81,7 +81,8 @@ def fold_batch_norms(ops: Sequence[Op]) -> list[Op]:
             x, bias = sorted(source.operands, key=lambda x: x.memory in constants)
             is_per_channel = bias.memory in constants and bias.at_rank(len(x.dim)).dim == norm.operands[1].dim
             source = only_source(x) if is_per_channel and x.dim == source.result.dim else None
-        if source and source.tag == "CONV_FPROP":
+        # The convolution moves to the norm's place, where a state that it reads may have been written.
+        if source and source.tag == "CONV_FPROP" and not source.operands[0].memory.is_overwritten:
             w = source.operands[1]
             if w.memory in constants and w.memory.is_plain and w.data_type in REALS:
                 replaced |= {source: [], norm: _folded(source, bias, norm)}

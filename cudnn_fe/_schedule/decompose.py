@@ -1,16 +1,15 @@
-"""Operations as the four kinds that our kernels are made of: pointwise, reduction, resampling and concatenation."""
+"""Operations as the few kinds that our kernels are made of, such as pointwise operations and reductions."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 from math import inf, prod
 
 from cudnn_fe._backend.enums import ResampleMode
-from cudnn_fe._schedule.operations import Emitter, Op
+from cudnn_fe._schedule import indexing
+from cudnn_fe._schedule.operations import Emitter, Named, Op
 from cudnn_fe._schedule.views import View, fresh
 
-Named = dict[str, View]
 _POOLS = {
     ResampleMode.MAXPOOL: "MAX",
     ResampleMode.AVGPOOL_INCLUDE_PADDING: "AVG",
@@ -42,8 +41,7 @@ def _pointwise(e: Emitter, ports: Named) -> Named:
 
 def _concatenate(e: Emitter, ports: Named) -> Named:
     op = e.origin
-    starts = [0, *accumulate(x.dim[op.options["axis"]] for x in op.operands)]
-    e.add(op.tag, op.inputs, op.outputs, starts=starts, **op.options)
+    e.concatenate(op.operands, op.result, **op.options)
     return {}
 
 
@@ -162,6 +160,14 @@ DECOMPOSITIONS: dict[str, Callable[[Emitter, Named], Named]] = {
     "CONCATENATE": _concatenate,
     "REDUCTION": _reduction,
     "RESAMPLE": _resample,
+    "GATHER": indexing.gather,
+    "EMBEDDING": indexing.embedding,
+    "SCATTER": indexing.scatter,
+    "INDEX_COPY": indexing.index_copy,
+    "ARANGE": indexing.arange,
+    "PAD": indexing.pad,
+    "ARGMAX": indexing.argmax,
+    "CUMSUM": indexing.cumsum,
     "SOFTMAX": _softmax,
     "GENSTATS": _genstats,
     "BATCHNORM_INFERENCE": _batchnorm_inference,

@@ -8,7 +8,7 @@ from math import prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._backend.errors import NotSupportedError
-from cudnn_fe._schedule.operations import REALS, Op, pruned, readers_of, writers_of
+from cudnn_fe._schedule.operations import REALS, Op, overwriters_of, pruned, readers_of, writers_of
 from cudnn_fe._schedule.parts import CudnnPart
 from cudnn_fe._schedule.reindex import carried
 from cudnn_fe._schedule.support import Support
@@ -38,6 +38,7 @@ class _Fuser:
     def __init__(self, ops: Sequence[Op], support: Support) -> None:
         self.support, self.allowed = support, support.allowed
         self.readers, self.writers = readers_of(ops), writers_of(ops)
+        self.places, self.overwriters = {op: place for place, op in enumerate(ops)}, overwriters_of(ops)
         self.replaced: dict[Op, Op | CudnnPart | None] = {}
 
     def fuse(self, core: Op, with_epilogues: bool) -> None:
@@ -49,10 +50,15 @@ class _Fuser:
         for before in filter(None, ([*stranded, *prologue, core], prologue and [*stranded, core])):
             for length in range(len(epilogue), -1, -1):
                 fusion, taken = [*before, *list(epilogue.values())[:length]], [core, *epilogue][: length + 1]
-                if self.support.accepts(*fusion):
+                if self.may_wait(fusion, taken[-1]) and self.support.accepts(*fusion):
                     self.replaced |= dict.fromkeys(taken)
                     self.replaced[taken[-1]] = CudnnPart(self.support.placed, fusion)
                     return
+
+    def may_wait(self, fusion: Sequence[Op], last: Op) -> bool:
+        """Whether all that it reads is still there at the place of its last operation."""
+        writes = [self.overwriters[x] for op in fusion for x in op.reads if x in self.overwriters]
+        return all(self.places[write] > self.places[last] for write in writes)
 
     def prologue(self, x: View) -> list[Op]:
         """The casts and scales that widen a factor from 8 bits or fewer, under the core's axes."""

@@ -92,7 +92,7 @@ class _Tracer:
         return hosts
 
     def joined(self, host: Trace, guest: Trace) -> Trace | None:
-        if len(host.values) + len(guest.values) > _MOST_VALUES:
+        if host.is_closed or guest.is_closed or len(host.values) + len(guest.values) > _MOST_VALUES:
             return None
         for targets in _placements(host, guest):
             both = self.retraced(targets, {*host.loaded, *guest.loaded})
@@ -128,7 +128,7 @@ def _barriers(ops: Sequence[Op]) -> set[Memory]:
     """Results that are always loaded: those with much work behind them, and concatenations that are reduced."""
     reduced: set[Memory] = set()
     for op in reversed(ops):
-        if op.tag == "REDUCTION" or (op.result.memory in reduced and op.tag == "POINTWISE"):
+        if op.tag in ("REDUCTION", "CUMSUM") or (op.result.memory in reduced and op.tag == "POINTWISE"):
             reduced.update(op.reads)
     barriers: set[Memory] = set()
     behind: dict[Memory, set[Op]] = {}

@@ -12,7 +12,7 @@ from cudnn_fe._schedule.reindex import carried
 from cudnn_fe._schedule.views import Memory, View
 
 _CONVOLUTIONS = ("CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD")
-_KEEP_THE_LAYOUT = ("POINTWISE", "CONCATENATE", "RESAMPLE", "BATCHNORM", "BATCHNORM_INFERENCE", "INSTANCENORM")
+_KEEP_THE_LAYOUT = ("POINTWISE", "CONCATENATE", "PAD", "RESAMPLE", "BATCHNORM", "BATCHNORM_INFERENCE", "INSTANCENORM")
 
 
 def choose_layouts(ops: Sequence[Op]) -> list[Op]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from math import prod
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +13,7 @@ from cudnn_fe._backend.enums import DataType, PointwiseMode, ReductionMode
 from cudnn_fe._schedule.views import Memory, View, fresh, number
 
 Ports = list[tuple[str, View]]
+Named = dict[str, View]
 REALS = (DataType.HALF, DataType.BFLOAT16, DataType.FLOAT)
 _OF_ONE_ELEMENT = {"AMAX": "ABS", "NORM1": "ABS", "NORM2": "ABS"}
 
@@ -45,7 +47,7 @@ class Op:
     @property
     def reads(self) -> list[Memory]:
         offsets = [x.memory.ragged_offset.memory for x in self.views if x.memory.ragged_offset]
-        return [view.memory for _, view in self.inputs] + offsets
+        return [view.memory for _, view in self.inputs] + offsets + [x.previous for x in self.writes if x.previous]
 
     @property
     def writes(self) -> list[Memory]:
@@ -84,6 +86,10 @@ class Emitter:
     def copy(self, x: View, out: View) -> View:
         return self.pointwise("IDENTITY", x, out=out, label="copy")
 
+    def concatenate(self, pieces: Sequence[View], out: View, axis: int, **options: Any) -> View:
+        starts = [0, *accumulate(x.dim[axis] for x in pieces)]
+        return self.add("CONCATENATE", [("x", x) for x in pieces], [("y", out)], axis=axis, starts=starts, **options)
+
     def reduce(self, mode: str, x: View, axes: Iterable[int]) -> View:
         gone = set(axes)
         dim = tuple(1 if axis in gone else size for axis, size in enumerate(x.dim))
@@ -116,7 +122,7 @@ def pruned(works: Sequence[_Work]) -> list[_Work]:
     for work in reversed(works):
         if any(memory in read or not memory.is_intermediate for memory in work.writes):
             live.append(work)
-            read.update(work.reads)
+            read.update(work.reads, (x.previous for x in work.writes if x.previous))
     return live[::-1]
 
 
@@ -126,6 +132,10 @@ def readers_of(works: Iterable[_Work]) -> defaultdict[Memory, list[_Work]]:
         for memory in dict.fromkeys(work.reads):
             readers[memory].append(work)
     return readers
+
+
+def overwriters_of(works: Iterable[_Work]) -> dict[Memory, _Work]:
+    return {memory.previous: work for work in works for memory in work.writes if memory.previous}
 
 
 def writers_of(works: Iterable[_Work]) -> dict[Memory, _Work]:

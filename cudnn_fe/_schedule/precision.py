@@ -23,14 +23,14 @@ ALIKE = {
 def stored_types(graph: Builder) -> dict[Tensor_attributes, DataType]:
     """A FLOAT that nobody asked for takes the 16 bits of the tensors beside it at such ports, or else the graph's."""
     types: dict[Tensor_attributes, DataType] = {}
-    origins: dict[Tensor_attributes, Tensor_attributes] = {}  # of slices and reshapes
+    origins: dict[Tensor_attributes, Tensor_attributes] = {}  # of slices, reshapes and what is written in place
 
     def is_open(x: Tensor_attributes) -> bool:
         return x.is_virtual and declaration_of(x)[0] is None and types.get(x, x.data_type) is DataType.FLOAT
 
     for node in definition_of(graph).nodes:
         tag, a = node.operation.tag, node.declared
-        if tag in ("SLICE", "RESHAPE") and a.Y.is_virtual and a.Y.data_type is a.X.data_type:
+        if tag in ("SLICE", "RESHAPE", "INDEX_COPY", "SCATTER") and a.Y.is_virtual and a.Y.data_type is a.X.data_type:
             origins[a.Y] = origins.get(a.X, a.X)
         elif tag == "BLOCK_SCALE_DEQUANTIZE":  # it runs only within the product that reads it
             origins[a.Y] = a.X

@@ -12,7 +12,7 @@ from cudnn_fe._schedule.decompose import has_meaning
 from cudnn_fe._schedule.operations import Op
 from cudnn_fe._schedule.parts import CudnnPart
 
-_GENERATED = ("POINTWISE", "REDUCTION", "RESAMPLE", "CONCATENATE")
+_GENERATED = ("POINTWISE", "REDUCTION", "RESAMPLE", "CONCATENATE", "GATHER", "SCATTER", "CUMSUM")
 
 
 class AllowList(Protocol):

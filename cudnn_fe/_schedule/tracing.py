@@ -15,6 +15,7 @@ from cudnn_fe._schedule.reindex import SplitNeeded, carried
 from cudnn_fe._schedule.views import COUNTER, Memory, View, coordinate
 
 _MOST_VIEWS = 8  # of one result, that a loop computes before it loads the result instead
+_CLOSING = ("SCATTER", "CUMSUM")
 
 
 class CutNeeded(Exception):
@@ -47,7 +48,8 @@ def trace(
 class Trace:
     """Every view in it has the loop's dims. A result that strides cannot follow to its operands is loaded instead.
 
-    `loaded` lists the memories that it reads, and its values number their operands by that list.
+    `loaded` lists the memories that it reads, and its values number their operands by that list. A loop that scatters
+    or scans `is_closed`: it takes no reduction and no other store.
     """
 
     def __init__(
@@ -60,18 +62,18 @@ class Trace:
         self.visited: defaultdict[Memory, dict[View, int]] = defaultdict(dict)
         self.loaded: dict[Memory, int] = {}
         self.ops: dict[Op, None] = {}
+        self.is_closed = False
+        self._picked: dict[View, tuple[View, loops.Pick]] = {}  # where a target's elements really go
         self.results = [self._value(x, is_target=True) for x in targets]
 
     def loop(self, operands: Mapping[Memory, int]) -> loops.Loop:
         numbers = [operands[memory] for memory in self.loaded]
-        values = [
-            x._replace(operand=numbers[x.operand]) if isinstance(x, loops.Load | loops.Resample) else x
-            for x in self.values
-        ]
-        stores = [
-            loops.Store(operands[x.memory], _index(x), value)
-            for x, value in zip(self.targets, self.results, strict=True)
-        ]
+        reads = loops.Load, loops.Gather, loops.Resample
+        values = [x._replace(operand=numbers[x.operand]) if isinstance(x, reads) else x for x in self.values]
+        stores = []
+        for target, value in zip(self.targets, self.results, strict=True):
+            place, pick = self._picked.get(target, (target, None))
+            stores.append(loops.Store(operands[target.memory], _index(place), value, pick))
         return loops.Loop(self.dim, self.reduced, tuple(values), tuple(stores))
 
     def _value(self, x: View, is_target: bool = False) -> int:
@@ -79,12 +81,17 @@ class Trace:
         if x not in known:
             self._walk = self._walk if x.repeated_axes else x
             value = None
-            if op is not None and (is_target or not (len(known) >= _MOST_VIEWS or self._is_loaded(x.memory))):
+            if op is not None and (is_target or self._may_inline(op, len(known))):
                 value = getattr(self, f"_{op.tag.lower()}")(op, x)
             if op is not None and value is not None:
                 self.ops[op] = None
             known[x] = self._read(x) if value is None else value
         return known[x]
+
+    def _may_inline(self, op: Op, views: int) -> bool:
+        if op.tag in _CLOSING or (op.tag == "REDUCTION" and self.is_closed):
+            return False
+        return views < _MOST_VIEWS and not self._is_loaded(op.result.memory)
 
     def _add(self, value: loops.Value) -> int:
         return self.values.setdefault(value, len(self.values))
@@ -104,8 +111,10 @@ class Trace:
         return self._add(loops.Number(number, x.data_type))
 
     def _cast(self, x: View, data_type: DataType) -> int:
-        value = self._value(x)
-        if x.data_type is data_type:
+        return self._rounded(self._value(x), x.data_type, data_type)
+
+    def _rounded(self, value: int, own_type: DataType, data_type: DataType) -> int:
+        if own_type is data_type:
             return value
         return self._add(loops.Apply(PointwiseMode.IDENTITY, (value,), DataType.FLOAT, data_type))
 
@@ -155,7 +164,33 @@ class Trace:
         self.reduced = axes
         stride = [outer + inner for outer, inner in zip(kept[0].stride, along[0].stride, strict=True)]
         value = self._value(kept[0].shaped(y.dim, stride))
-        return self._add(loops.Reduce(op.options["mode"], value, op.options["compute_data_type"], y.data_type))
+        position = self._add(_index(counts)) if op.options.get("gives_position") else None
+        types = op.options["compute_data_type"], y.data_type
+        return self._add(loops.Reduce(op.options["mode"], value, *types, position))
+
+    def _gather(self, op: Op, y: View) -> int | None:
+        if (views := carried(op.operands, op.result, y, may_split=True)) is None:
+            return None
+        x, index = views
+        pick = loops.Pick(self._value(index), op.options["size"], op.options["step"])
+        return self._rounded(
+            self._add(loops.Gather(self._operand(x.memory), _index(x), pick)), x.data_type, y.data_type
+        )
+
+    def _scatter(self, op: Op, y: View) -> int:
+        views = carried([*op.operands, op.options["place"]], op.result, y, may_split=True)
+        assert views is not None, "a target is a box within its result"
+        index, source, place = views
+        self.is_closed = True
+        self._picked[y] = place, loops.Pick(self._value(index), op.options["size"], op.options["step"])
+        return self._cast(source, y.data_type)
+
+    def _cumsum(self, op: Op, y: View) -> int:
+        views = carried([*op.operands, coordinate(op.result.dim, op.options["axis"])], op.result, y, may_split=True)
+        assert views is not None, "a target is a box within its result"
+        x, along = views
+        self.is_closed, self.reduced = True, tuple(axis for axis, step in enumerate(along.stride) if step)
+        return self._add(loops.Scan(self._value(x), op.options["compute_data_type"], y.data_type))
 
     def _resample(self, op: Op, y: View) -> int | None:
         (x,), whole, options = op.operands, op.result, op.options

@@ -10,9 +10,11 @@ from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._schedule.operations import Emitter, Op, Ports
 from cudnn_fe._schedule.precision import stored_types
+from cudnn_fe._schedule.states import States
 from cudnn_fe._schedule.views import Axis, Memory, View, coordinate, merged_axes
 
-_READ_AS_VALIDATED = ("RESAMPLE", "CONCATENATE")  # validation completes their options
+# Validation completes their options.
+_READ_AS_VALIDATED = ("RESAMPLE", "CONCATENATE", "GATHER", "INDEX_COPY", "SCATTER", "ARANGE", "PAD", "ARGMAX", "CUMSUM")
 
 
 def translate(graph: Builder) -> list[Op]:
@@ -25,6 +27,7 @@ class _Translator:
     def __init__(self, graph: Builder) -> None:
         self.types = stored_types(graph)
         self.views: dict[Tensor_attributes, View] = {}
+        self.states = States(self.view)
 
     def translate(self, index: int, node: Node) -> list[Op]:
         tag, a = node.operation.tag, node.declared
@@ -43,7 +46,12 @@ class _Translator:
             fields = given_fields(node.attributes if tag in _READ_AS_VALIDATED else a)
             options = {x.keyword: value for x, value in fields if isinstance(x, Option) and x.name != "name"}
             options["compute_data_type"] = node.attributes.compute_data_type
-            e.add(tag, self.ports(node, node.operation.inputs), self.ports(node, node.operation.outputs), **options)
+            inputs = self.ports(node, node.operation.inputs)
+            if tag in ("INDEX_COPY", "SCATTER") and (new := self.states.after(node)):
+                self.alias(e, a.Y, e.add(tag, inputs, [("y", new)], **options))
+            else:
+                e.add(tag, inputs, self.ports(node, node.operation.outputs), **options)
+        self.states.record(node, e.ops)
         return e.ops
 
     def ports(self, node: Node, ports: tuple[Port, ...]) -> Ports:

@@ -18,13 +18,21 @@ Axis = tuple[int, Shape]  # a size, and the stride of each of some views
 
 @dataclass(eq=False)
 class Memory:
-    """An argument, a number, a folded constant, or else an intermediate. At most one operation writes it."""
+    """An argument, a number, a folded constant, or else an intermediate. At most one operation writes it.
+
+    What is written in place is a new memory in the bytes of the `previous` one, whose readers must all be done first.
+    """
 
     data_type: DataType
     elements: int
     tensor: Tensor_attributes | None = None  # the graph's own, which may have more to it than dims and strides
     ragged_offset: View | None = None
     is_folded: bool = False  # computed when the plan is made, and kept by it
+    previous: Memory | None = None
+    is_overwritten: bool = False
+
+    def overwrite(self, previous: Memory) -> None:
+        self.previous, previous.is_overwritten = previous, True
 
     @property
     def is_intermediate(self) -> bool:

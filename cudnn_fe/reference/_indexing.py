@@ -49,7 +49,9 @@ def arange(a: Any) -> Array:
 
 @meaning("PAD")
 def pad(a: Any, x: Array) -> Array:
-    return np.asarray(np.pad(x, a.widths, constant_values=a.value))
+    data_type = a.Y.get_data_type()
+    x, value = (widen(round_to(values, data_type), data_type) for values in (x, np.asarray(a.value)))
+    return np.asarray(np.pad(x, a.widths, constant_values=value))
 
 
 @meaning("ARGMAX")
@@ -68,4 +70,6 @@ def _is_inside(index: Array, size: int) -> Array:
 
 def _places(index: Array, axis: int) -> tuple[Array, ...]:
     """Each position's coordinates, with its index for that on the axis."""
-    return tuple(index if other == axis else own for other, own in enumerate(np.indices(index.shape)))
+    places = np.indices(index.shape)
+    places[axis] = index
+    return tuple(places)

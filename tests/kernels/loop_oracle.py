@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cudnn_fe._backend.enums import DataType, PaddingMode, ResampleMode
-from cudnn_fe._graph.loops import Apply, Index, Load, Number, Reduce
+from cudnn_fe._graph.loops import Apply, Gather, Index, Load, Number, Reduce, Scan
 from cudnn_fe.reference._pointwise import pointwise
 from cudnn_fe.reference._reduction import reduction
 from cudnn_fe.reference._types import numpy_type, round_to, widen
@@ -27,6 +27,9 @@ def run(kernel, buffers):
             for store in loop.stores:
                 data_type = kernel.operands[store.operand].data_type
                 places, result = np.broadcast_arrays(offsets(store.index, loop.dim), values[store.value])
+                if store.pick:
+                    places, inside, result = np.broadcast_arrays(*picked(store.pick, places, values), result)
+                    places, result = places[inside], result[inside]
                 write(buffers[store.operand], data_type, places, round_to(result, data_type))
 
 
@@ -40,7 +43,7 @@ def elements(buffer, data_type):
 
 
 def write(buffer, data_type, places, values):
-    assert places.min() >= 0
+    assert places.min(initial=0) >= 0
     memory = elements(buffer, data_type)
     memory[places] = values
     if data_type is DataType.BOOLEAN:
@@ -52,6 +55,21 @@ def offsets(index, dim):
     return sum(steps, np.full([1] * len(dim), index.first, np.int64))
 
 
+def picked(pick, places, values):
+    """The places, and whether each is in range."""
+    at = values[pick.coordinate]
+    inside = (at >= -pick.size) & (at < pick.size)
+    return places + at % pick.size * pick.step, inside
+
+
+def by_rows(values, loop):
+    """With the reduced axes as one, which comes last; and the function that undoes that."""
+    last = range(-len(loop.reduced), 0)
+    moved = np.moveaxis(np.broadcast_to(values, loop.dim), loop.reduced, last)
+    rows = moved.reshape(*moved.shape[: -len(last)], -1)
+    return rows, lambda result: np.moveaxis(result.reshape(moved.shape), last, loop.reduced)
+
+
 def evaluate(value, earlier, loop, operands, buffers):
     if isinstance(value, Index):
         return offsets(value, loop.dim)
@@ -61,6 +79,13 @@ def evaluate(value, earlier, loop, operands, buffers):
         options = DEFAULTS | dict(value.options)
         attributes = SimpleNamespace(mode=value.mode, compute_data_type=value.compute_type, **options)
         result = pointwise(attributes, **{f"in_{place}": earlier[x] for place, x in enumerate(value.inputs)})
+    elif isinstance(value, Scan):
+        rows, undo = by_rows(earlier[value.input], loop)
+        result = undo(rows.cumsum(-1))
+    elif isinstance(value, Reduce) and value.position is not None:
+        x = np.broadcast_to(earlier[value.input], loop.dim)
+        is_top = (x == x.max(loop.reduced, keepdims=True)) | (x != x)
+        result = np.where(is_top, earlier[value.position], x.size).min(loop.reduced, keepdims=True)
     elif isinstance(value, Reduce):
         kept = [1 if axis in loop.reduced else size for axis, size in enumerate(loop.dim)]
         attributes = SimpleNamespace(mode=value.mode, Y=SimpleNamespace(dim=kept))
@@ -74,6 +99,9 @@ def evaluate(value, earlier, loop, operands, buffers):
 
         if isinstance(value, Load):
             return read(offsets(value.index, loop.dim))
+        if isinstance(value, Gather):
+            places, inside = picked(value.pick, offsets(value.index, loop.dim), earlier)
+            return np.where(inside, read(places), 0)
         interpolates = value.mode in (ResampleMode.NEAREST, ResampleMode.BILINEAR)
         result = (interpolate if interpolates else pool)(value, loop.dim, read)
     return widen(round_to(np.asarray(result), value.data_type), value.data_type)

@@ -2,6 +2,7 @@
 
 import itertools
 
+import host_runner
 import loop_oracle
 import numpy as np
 
@@ -12,6 +13,7 @@ from cudnn_fe._compile.scheduled import support_for
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.loops import Index
 from cudnn_fe._graph.storage import Storage
+from cudnn_fe._kernels import generate
 from cudnn_fe._schedule.arena import Arena
 from cudnn_fe._schedule.parts import KernelPart
 from cudnn_fe._schedule.passes import schedule
@@ -33,7 +35,7 @@ def labels(parts):
     ]
 
 
-def interpret(plan, values):
+def interpret(plan, values, run_loops=loop_oracle.run):
     """The value of each argument after a call, on poisoned bytes that are laid out as they are on a GPU."""
     kept = {}
     for parts in plan:
@@ -44,10 +46,30 @@ def interpret(plan, values):
         for part in parts:
             for memory in part.reads + part.writes:
                 if not memory.is_intermediate and memory not in kept:
-                    kept[memory] = _filled(memory, values)
-            (_run_kernel if isinstance(part, KernelPart) else _run_fusion)(part, buffers | kept)
+                    first = _first_version(memory)
+                    kept[memory] = kept[first] = kept[first] if first in kept else _filled(first, values)
+            if isinstance(part, KernelPart):
+                _run_kernel(part, buffers | kept, run_loops)
+            else:
+                _run_fusion(part, buffers | kept)
     arguments = [memory for memory in kept if not memory.is_folded]
     return {x.tensor: loop_oracle.elements(kept[x], x.data_type)[_places(x.tensor)] for x in arguments}
+
+
+def as_source(multiprocessors=132, sm=90):
+    """For `run_loops`: runs the generated source, which fails on any stray access."""
+
+    def run(kernel, buffers):
+        generated = generate(kernel, sm, multiprocessors)
+        assert all(x.shared_bytes <= 48 << 10 for x in generated.launches)
+        for buffer, result in zip(buffers, host_runner.run(kernel, generated, buffers), strict=True):
+            buffer[:] = result
+
+    return run
+
+
+def _first_version(memory):
+    return memory if memory.previous is None else _first_version(memory.previous)
 
 
 def _places(x, first=0):
@@ -62,15 +84,15 @@ def _filled(memory, values):
     return buffer
 
 
-def _run_kernel(part, buffers):
-    assert not set(part.reads) & set(part.writes)
+def _run_kernel(part, buffers, run_loops):
+    assert not set(map(_first_version, part.reads)) & set(map(_first_version, part.writes))
     for loop in part.kernel.loops:
         assert len(part.kernel.loops) == 1 or not loop.reduced
-        for store in loop.stores:
+        for store in (store for store in loop.stores if not store.pick):
             places = loop_oracle.offsets(store.index, loop.dim)
             repeated = tuple(axis for axis, size in enumerate(loop.dim) if places.shape[axis] < size)
             assert np.unique(places).size == places.size and repeated in ((), loop.reduced)
-    loop_oracle.run(part.kernel, [buffers[memory] for memory in part.reads + part.writes])
+    run_loops(part.kernel, [buffers[memory] for memory in part.reads + part.writes])
 
 
 def _run_fusion(part, buffers):
@@ -92,9 +114,12 @@ def assert_nothing_live_is_shared(parts, arena):
         before.append(set(after).union(*(before[index] for index in after)))
     for index, part in enumerate(parts):
         assert {i for i, other in enumerate(parts) if set(other.writes) & set(part.reads)} <= before[index]
+        old = {x.previous for x in part.writes}
+        assert {i for i, other in enumerate(parts) if old & {*other.reads, *other.writes}} <= before[index]
     spans = [(offset, SCRATCH, {index}) for index, offset in enumerate(arena.scratch_offsets)]
     for x, offset in arena.offsets.items():
-        spans.append((offset, x.size, {i for i, part in enumerate(parts) if x in part.reads + part.writes}))
+        users = {i for i, part in enumerate(parts) if x in map(_first_version, part.reads + part.writes)}
+        spans += [(offset, x.size, users)] if x.previous is None else []
     assert all(offset % 256 == 0 and offset + size <= arena.size for offset, size, _ in spans)
     for (a, a_size, one), (b, b_size, other) in itertools.combinations(spans, 2):
         if a < b + b_size and b < a + a_size:
