@@ -57,7 +57,7 @@ class Generated(NamedTuple):
     scratch_bytes: int
 
 
-def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
+def generate(kernel: Kernel, sm: int, multiprocessors: int, with_scratch: bool = True) -> Generated:
     loops = [Values(loop, kernel.operands) for loop in kernel.loops]
     if any(isinstance(value, Scan) for value in kernel.loops[0].values):
         (values,) = loops
@@ -66,7 +66,7 @@ def generate(kernel: Kernel, sm: int, multiprocessors: int) -> Generated:
         scratch_bytes = scan.scratch_bytes
     elif any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
         (values,) = loops
-        reduction = Reduction(values, sm, multiprocessors)
+        reduction = Reduction(values, sm, multiprocessors, may_split=with_scratch)
         functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
         scratch_bytes = reduction.totals.scratch_bytes
     else:
