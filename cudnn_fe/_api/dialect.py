@@ -59,7 +59,8 @@ class DeclaredNode(NamedTuple):
 
 
 def operation_tags() -> list[str]:
-    return list(OPERATIONS)
+    """Without those of the array spelling, which the peer lacks."""
+    return [tag for tag, operation in OPERATIONS.items() if not hasattr(operation.node_type, "is_eager")]
 
 
 def nodes_of(graph: Graph) -> list[DeclaredNode]:

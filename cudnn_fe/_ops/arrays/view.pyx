@@ -25,6 +25,8 @@ cdef object volume(tuple dim):
 
 @cython.final
 cdef class ViewNode(Node):
+    is_eager = True
+
     cpdef int infer(self) except -1:
         cdef Tensor_attributes x = self.port("X"), y = self.port("Y")
         cdef dict values = self.attributes.values
