@@ -1,4 +1,4 @@
-"""Sentence embeddings by all-MiniLM-L6-v2, a BERT whose whole encoder is one graph and one launch.
+"""Sentence embeddings by all-MiniLM-L6-v2, a BERT that is one graph and one launch from tokens to vectors.
 
 Needs tokenizers, safetensors and huggingface_hub, and CuPy on a GPU.
 """
@@ -18,7 +18,6 @@ import cudnn_fe as fe
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MOST_TOKENS = 256  # as sentence-transformers has it; the rest of a text is dropped
 BATCHES, LENGTHS = (1, 8, 32), (32, 128, MOST_TOKENS)
-HALF = fe.DataType.HALF
 # cuDNN 9.19's first choice for attention on Hopper clears a counter before each kernel, which short texts do not repay.
 OPTIONS: dict[str, Any] = {"deselect_engines": ["eng9"]}
 
@@ -42,42 +41,35 @@ class Encoder:
         weights["embeddings.position_embeddings.weight"] += weights["embeddings.token_type_embeddings.weight"][0]
         self.weights = {name: self.xp.asarray(array.astype(np.float16)) for name, array in weights.items()}
 
-    def look_up(self, tokens: Array) -> Any:
-        words, places = (self.weights[f"embeddings.{kind}_embeddings.weight"] for kind in ("word", "position"))
-        return words[self.xp.asarray(tokens)] + places[: tokens.shape[1]]
-
     def graph(self, batch: int, length: int) -> fe.Graph:
-        """From embeddings (batch, length, width) and each text's number of tokens, to the last hidden states."""
-        g = fe.Graph("MiniLM", HALF, device=self.device)
-        width, heads = self.config["hidden_size"], self.config["num_attention_heads"]
-        x = g.tensor([batch, length, width], name="embeddings")
-        counts = g.tensor([batch, 1, 1, 1], data_type=fe.DataType.INT32, name="counts")
-        rows = g.constant(self.xp.full(counts.dim, length, np.int32))  # rows left out could hold NaNs, which spread
+        """From tokens (batch, length) and each text's number of them, to a unit vector for each text."""
+        g = fe.Graph("MiniLM", "float16", device=self.device)
+        tokens = g.tensor([batch, length], data_type="int32", name="tokens")
+        counts = g.tensor([batch], data_type="int32", name="counts")
+        rows = g.constant(np.full(batch, length, np.int32))  # rows left out could hold NaNs, which spread
+        w = {name: g.constant(array, frozen=True) for name, array in self.weights.items()}
 
         def linear(x: Tensor, name: str) -> Tensor:
-            w, b = g.constant(self.weights[f"{name}.weight"].T), g.constant(self.weights[f"{name}.bias"])
-            return g.add(g.matmul(x, w, name=name), b)
+            return g.linear(x, w[f"{name}.weight"], w[f"{name}.bias"])
 
         def norm(x: Tensor, name: str) -> Tensor:
-            scale, bias = (g.constant(self.weights[f"{name}.LayerNorm.{kind}"]) for kind in ("weight", "bias"))
-            return g.layernorm(x.set_data_type(HALF), scale, bias, self.config["layer_norm_eps"], name=name)[0]
+            scale, bias = w[f"{name}.LayerNorm.weight"], w[f"{name}.LayerNorm.bias"]
+            return g.layernorm(x.astype("float16"), scale, bias, self.config["layer_norm_eps"], name=name)[0]
 
         def attention(qkv: Tensor) -> Tensor:
-            size = width // heads
-            dim, stride = [batch, 3 * heads, length, size], [length * 3 * width, size, 3 * width, 1]
-            by_heads, every = g.reshape(qkv, dim=dim, stride=stride), slice(None)
-            q, k, v = (g.slice(by_heads, slices=[every, (i, i + heads), every, every]) for i in (0, heads, 2 * heads))
-            o = g.sdpa(q, k, v, attn_scale=size**-0.5, padding_mask=True, seq_len_q=rows, seq_len_kv=counts)[0]
-            o.set_stride([length * width, size, width, 1])
-            return g.reshape(o, dim=[batch * length, width], stride=[width, 1])
+            q, k, v = qkv.reshape(batch, length, 3, self.config["num_attention_heads"], -1).permute(2, 0, 3, 1, 4)
+            o = g.sdpa(q, k, v, attn_scale=q.shape[3] ** -0.5, padding_mask=True, seq_len_q=rows, seq_len_kv=counts)[0]
+            return o.swapaxes(1, 2).flatten(2)
 
-        x = norm(g.reshape(x, dim=[batch * length, width]), "embeddings")
+        words, places = (w[f"embeddings.{kind}_embeddings.weight"] for kind in ("word", "position"))
+        x = norm(words[tokens] + places[:length], "embeddings")
         for layer in (f"encoder.layer.{index}" for index in range(self.config["num_hidden_layers"])):
             attended = attention(linear(x, f"{layer}.attention.self"))
-            x = norm(g.add(linear(attended, f"{layer}.attention.output.dense"), x), f"{layer}.attention.output")
+            x = norm(linear(attended, f"{layer}.attention.output.dense") + x, f"{layer}.attention.output")
             wide = g.gelu(linear(x, f"{layer}.intermediate.dense"))
-            x = norm(g.add(linear(wide, f"{layer}.output.dense"), x), f"{layer}.output")
-        x.set_output(True)
+            x = norm(linear(wide, f"{layer}.output.dense") + x, f"{layer}.output")
+        sums = g.where(g.arange(length)[:, None] < counts[:, None, None], x, 0).sum(1)
+        (sums * g.rsqrt((sums**2).sum(1, keepdims=True))).astype("float32").set_name("vectors").set_output(True)
         return g
 
 
@@ -103,7 +95,7 @@ class Embedder:
         self.plans = {bucket: build.result() for bucket, build in zip(buckets, builds, strict=True)}
 
     def warm_up(self) -> None:
-        """Run each plan once, on the thread that will serve: CuPy compiles its own kernels at their first use."""
+        """Run each plan once, on the thread that will serve, so that no request pays for a first call."""
         for batch, length in self.plans:
             self._embed_batch([[0] * length] * batch)
 
@@ -120,20 +112,15 @@ class Embedder:
         return vectors
 
     def _embed_batch(self, texts: Sequence[list[int]]) -> Array:
-        xp, batch, length = self.encoder.xp, len(texts), max(map(len, texts))
+        batch, length = len(texts), max(map(len, texts))
         if self.plans:
             batch, length = min(x for x in self.batches if x >= batch), min(x for x in self.lengths if x >= length)
-        tokens, counts = np.zeros((batch, length), np.int32), np.ones((batch, 1, 1, 1), np.int32)
+        tokens, counts = np.zeros((batch, length), np.int32), np.ones(batch, np.int32)
         for row, text in enumerate(texts):
             tokens[row, : len(text)], counts[row] = text, len(text)
-        embeddings, counts = self.encoder.look_up(tokens), xp.asarray(counts)
         if self.plans:
-            hidden = self.plans[batch, length](embeddings, counts)
-        else:
-            g = self.encoder.graph(batch, length)
-            values = fe.reference.evaluate(g, {g.get_tensor("embeddings"): embeddings, g.get_tensor("counts"): counts})
-            (hidden,) = (array for tensor, array in values.items() if not tensor.is_virtual)
-        is_token = xp.arange(length)[:, None] < counts[..., 0]
-        sums = xp.where(is_token, hidden.reshape(batch, length, -1), 0).sum(1, dtype=np.float32)[: len(texts)]
-        sums = sums.get() if self.plans else sums
-        return np.asarray(sums / np.linalg.norm(sums, axis=1, keepdims=True))
+            vectors = self.plans[batch, length](*map(self.encoder.xp.asarray, (tokens, counts)))
+            return np.asarray(vectors.get()[: len(texts)])
+        g = self.encoder.graph(batch, length)
+        values = fe.reference.evaluate(g, {g.get_tensor("tokens"): tokens, g.get_tensor("counts"): counts})
+        return values[g.get_tensor("vectors")]

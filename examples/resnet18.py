@@ -28,12 +28,13 @@ Array = NDArray[Any]
 Tensor = fe.Tensor_attributes
 
 
-def channels_last(array: Array) -> Array:
-    return np.ascontiguousarray(array.transpose(0, 2, 3, 1), np.float16).transpose(0, 3, 1, 2)
-
-
 def pad_channels(array: Array) -> Array:
     return np.pad(array, [(0, 0), (0, -array.shape[1] % CHANNELS), (0, 0), (0, 0)])
+
+
+def as_pixels(photo: Array) -> Array:
+    """(1, 224, 224, 8), in half precision."""
+    return np.ascontiguousarray(pad_channels(photo).transpose(0, 2, 3, 1), np.float16)
 
 
 def load_photo(path: str | None) -> Array:
@@ -77,50 +78,37 @@ class ResNet18:
     """The whole network as one graph, and so one plan. `options` are those of `Graph.compile`."""
 
     def __init__(self, weights: dict[str, Array], device: int | fe.DeviceProfile, **options: Any) -> None:
-        self.weights = weights
-        g = self.graph = fe.Graph("ResNet-18", fe.DataType.HALF, fe.DataType.HALF, device=device)
-        photo = g.tensor_like(channels_last(np.zeros((1, CHANNELS, SIZE, SIZE))), "photo")
-        x = g.relu(self.convolution(photo, "conv1", "bn1", stride=2))
-        x = self.pool(x, fe.ResampleMode.MAXPOOL, window=3, stride=2, padding=1)
+        g = self.graph = fe.Graph("ResNet-18", "float16", device=device)
+
+        def convolution(x: Tensor, name: str, norm: str, stride: int = 1) -> Tensor:
+            """The build folds the batch norm into the filter, and makes that channels-last."""
+            w = g.constant(pad_channels(weights[f"{name}.weight"]).astype(np.float16))
+            kinds = ("running_mean", "running_var", "weight", "bias")
+            mean, variance, scale, bias = (g.constant(weights[f"{norm}.{x}"].reshape(1, -1, 1, 1)) for x in kinds)
+            x = g.conv_fprop(x, w, padding=w.shape[2] // 2, stride=stride, name=name)
+            return g.batchnorm_inference(x, mean, g.rsqrt(variance + 1e-5), scale, bias)
+
+        photo = g.tensor([1, SIZE, SIZE, CHANNELS], name="photo")
+        x = g.relu(convolution(photo.permute(0, 3, 1, 2), "conv1", "bn1", stride=2))
+        x = g.resample(x, resampling_mode=fe.ResampleMode.MAXPOOL, window=3, stride=2, padding=1)[0]
         for block in (f"layer{stage}.{index}" for stage in (1, 2, 3, 4) for index in (0, 1)):
             shortcut, stride = x, 2 if f"{block}.downsample.0.weight" in weights else 1
             if stride == 2:
-                shortcut = self.convolution(x, f"{block}.downsample.0", f"{block}.downsample.1", stride)
-            x = g.relu(self.convolution(x, f"{block}.conv1", f"{block}.bn1", stride))
-            x = g.relu(self.convolution(x, f"{block}.conv2", f"{block}.bn2", shortcut=shortcut))
-        x = self.pool(x, fe.ResampleMode.AVGPOOL_INCLUDE_PADDING, window=7, stride=1, padding=0)
-        logits = self.affine(x, "fc", weights["fc.weight"][..., None, None], weights["fc.bias"])
-        self.plan = g.compile([photo], [logits], **options)
-
-    def convolution(self, x: Tensor, name: str, norm: str, stride: int = 1, shortcut: Tensor | None = None) -> Tensor:
-        """A convolution with its batch norm folded in."""
-        scale = self.weights[f"{norm}.weight"] / np.sqrt(self.weights[f"{norm}.running_var"] + 1e-5)
-        filters = self.weights[f"{name}.weight"] * scale[:, None, None, None]
-        bias = self.weights[f"{norm}.bias"] - self.weights[f"{norm}.running_mean"] * scale
-        return self.affine(x, name, filters, bias, stride, shortcut)
-
-    def affine(
-        self, x: Tensor, name: str, filters: Array, bias: Array, stride: int = 1, shortcut: Tensor | None = None
-    ) -> Tensor:
-        g, padding = self.graph, filters.shape[2] // 2
-        w, b = (g.constant(channels_last(array)) for array in (pad_channels(filters), bias.reshape(1, -1, 1, 1)))
-        y = g.conv_fprop(x, w, padding=[padding] * 2, stride=[stride] * 2, name=name).set_data_type(fe.DataType.FLOAT)
-        return g.add(y if shortcut is None else g.add(y, shortcut).set_data_type(fe.DataType.FLOAT), b)
-
-    def pool(self, x: Tensor, mode: fe.ResampleMode, window: int, stride: int, padding: int) -> Tensor:
-        attributes = fe.Resample_attributes(resampling_mode=mode, window=[window] * 2, stride=[stride] * 2)
-        return self.graph.resample(x, attributes.set_padding([padding] * 2))[0]
+                shortcut = convolution(x, f"{block}.downsample.0", f"{block}.downsample.1", stride).astype("float16")
+            x = g.relu(convolution(x, f"{block}.conv1", f"{block}.bn1", stride))
+            x = g.relu(convolution(x, f"{block}.conv2", f"{block}.bn2") + shortcut)
+        w, b = (g.constant(weights[name].astype(np.float16)) for name in ("fc.weight", "fc.bias"))
+        self.plan = g.compile([photo], [g.linear(x.mean((2, 3)), w, b)], **options)
 
     def on_reference(self, photo: Array) -> Array:
-        values = fe.reference.evaluate(self.graph, {self.plan.inputs[0]: pad_channels(photo)})
+        values = fe.reference.evaluate(self.graph, {self.plan.inputs[0]: as_pixels(photo)})
         return values[self.plan.outputs[0]].ravel().astype(np.float32)
 
     def on_gpu(self, photo: Array, repeats: int = 200) -> tuple[Array, float]:
         """The logits, and the median seconds from a call until the GPU has finished."""
         import cupy
 
-        pixels = cupy.asarray(channels_last(pad_channels(photo)).transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-        stream, times = cupy.cuda.get_current_stream(), []
+        pixels, stream, times = cupy.asarray(as_pixels(photo)), cupy.cuda.get_current_stream(), []
         for _ in range(repeats):
             start = time.perf_counter()
             logits = self.plan(pixels)
