@@ -98,7 +98,7 @@ class ResNet18:
             x = g.relu(convolution(x, f"{block}.conv1", f"{block}.bn1", stride))
             x = g.relu(convolution(x, f"{block}.conv2", f"{block}.bn2") + shortcut)
         w, b = (g.constant(weights[name].astype(np.float16)) for name in ("fc.weight", "fc.bias"))
-        self.plan = g.compile([photo], [g.linear(x.mean((2, 3)), w, b)], **options)
+        self.plan = g.compile([photo], [g.linear(x.astype("float16").mean((2, 3)), w, b)], **options)
 
     def on_reference(self, photo: Array) -> Array:
         values = fe.reference.evaluate(self.graph, {self.plan.inputs[0]: as_pixels(photo)})

@@ -36,8 +36,7 @@ def resnet():
 
     def arguments():
         photo = torch.randn(1, 3, 224, 224, **HALF).contiguous(memory_format=torch.channels_last)
-        padded = torch.cat([photo, photo.new_zeros(1, resnet18.CHANNELS - 3, 224, 224)], 1)
-        return (padded.contiguous(memory_format=torch.channels_last),), photo
+        return (functional.pad(photo.permute(0, 2, 3, 1), (0, resnet18.CHANNELS - 3)).contiguous(),), photo
 
     torch.backends.cudnn.benchmark = True
     model = model.to(**HALF, memory_format=torch.channels_last)
@@ -45,10 +44,10 @@ def resnet():
 
 
 def encoder(length):
-    ours, counts = minilm.Encoder(MINILM, 0), torch.full((1, 1, 1, 1), length, dtype=torch.int32, device="cuda")
+    ours, counts = minilm.Encoder(MINILM, 0), torch.full((1,), length, dtype=torch.int32, device="cuda")
 
     def arguments():
-        x = torch.randn(1, length, ours.config["hidden_size"], **HALF)
+        x = torch.randint(ours.config["vocab_size"], (1, length), dtype=torch.int32, device="cuda")
         return (x, counts), x
 
     pytorch = torch_encoder(minilm.load_weights(MINILM), ours.config)
@@ -56,7 +55,8 @@ def encoder(length):
 
 
 def torch_encoder(weights, config):
-    """BERT with its three projections as one product, from embeddings to the last hidden states."""
+    """BERT with its three projections as one product, from tokens to a unit vector. It masks nothing."""
+    weights["embeddings.position_embeddings.weight"] += weights["embeddings.token_type_embeddings.weight"][0]
     w = {name: torch.from_numpy(array).to(**HALF) for name, array in weights.items()}
     layers = [f"encoder.layer.{index}" for index in range(config["num_hidden_layers"])]
     for name in (f"{layer}.attention.self" for layer in layers):
@@ -70,15 +70,16 @@ def torch_encoder(weights, config):
         scale, bias = w[f"{name}.LayerNorm.weight"], w[f"{name}.LayerNorm.bias"]
         return functional.layer_norm(x, scale.shape, scale, bias, config["layer_norm_eps"])
 
-    def encode(x):
-        x = norm(x, "embeddings")
+    def encode(tokens):
+        words, places = (w[f"embeddings.{kind}_embeddings.weight"] for kind in ("word", "position"))
+        x = norm(functional.embedding(tokens, words) + places[: tokens.shape[1]], "embeddings")
         for layer in layers:
             qkv = linear(x, f"{layer}.attention.self").unflatten(2, (3, config["num_attention_heads"], -1))
             o = functional.scaled_dot_product_attention(*qkv.permute(2, 0, 3, 1, 4)).transpose(1, 2).flatten(2)
             x = norm(linear(o, f"{layer}.attention.output.dense") + x, f"{layer}.attention.output")
             wide = functional.gelu(linear(x, f"{layer}.intermediate.dense"))
             x = norm(linear(wide, f"{layer}.output.dense") + x, f"{layer}.output")
-        return x
+        return functional.normalize(x.sum(1, dtype=torch.float32))
 
     return encode
 

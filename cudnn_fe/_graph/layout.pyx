@@ -63,6 +63,7 @@ def reshaped_strides(tuple dim not None, tuple stride not None, tuple new_dim no
     """The strides under which other dims visit the same elements in row-major order, or None if there are none."""
     cdef Py_ssize_t axis = len(dim), new_axis
     steps, step, left = [1] * len(new_dim), <object>1, <object>1  # `left` of a run of elements, `step` apart
+    reach = <object>1  # of the later axes; it is the stride that cuDNN expects of an axis of size 1
     for new_axis in range(len(new_dim) - 1, -1, -1):
         size = new_dim[new_axis]
         while left % size and axis:
@@ -72,7 +73,9 @@ def reshaped_strides(tuple dim not None, tuple stride not None, tuple new_dim no
             elif dim[axis] > 1 and stride[axis] != step * left:
                 return None
             left *= dim[axis]
-        steps[new_axis], step, left = step, step * size, left // size
+        steps[new_axis] = step if size > 1 else reach
+        step, left = step * size, left // size
+        reach = max(reach, step)
     return tuple(steps)
 
 

@@ -97,7 +97,9 @@ def _folded(convolution: Op, bias: View | None, norm: Op) -> list[Op]:
     by_filter = factor.shaped((w.dim[0], *[1] * (len(w.dim) - 1)), (factor.stride[1], *[0] * (len(w.dim) - 1)))
     scaled = e.pointwise("MUL", w, by_filter, out=fresh(w.data_type, w.dim, w.order))
     centre = mean if bias is None else e.pointwise("SUB", mean, bias)
-    shift = e.pointwise("SUB", shift, e.pointwise("MUL", centre, factor))
+    # cuDNN's precompiled engines take a bias only of the result's type.
+    narrow = fresh(w.data_type, factor.dim, factor.order) if norm.result.data_type is w.data_type else None
+    shift = e.pointwise("SUB", shift, e.pointwise("MUL", centre, factor), out=narrow)
     e.ops.append(convolution.on([x, scaled, convolution.result]))
     e.pointwise("ADD", convolution.result, shift, out=norm.result)
     return e.ops

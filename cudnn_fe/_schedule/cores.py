@@ -101,12 +101,8 @@ class _Core(Emitter):
                     self.copy(old, new)
             out, batch = views[2], merged_axes(views, rows[2:])
         size, steps = batch[0] if batch else (1, (0, 0, 0))
-        matrices = []
-        for x, step in zip(views, steps, strict=True):
-            by_columns = x.stride[-1] > 1
-            matrix = x.shaped((size, *x.dim[-2:]), (step, *x.stride[-2:]))
-            matrices.append(matrix.tidied((1, 2, 0) if by_columns else (2, 1, 0)))
-        return matrices, out
+        matrices = [x.shaped((size, *x.dim[-2:]), (step, *x.stride[-2:])) for x, step in zip(views, steps, strict=True)]
+        return [x.tidied((1, 2, 0) if x.stride[-1] > 1 else (2, 1, 0)) for x in _as_one_product(*matrices)], out
 
     def add_with_engine(self, op: Op) -> bool:
         """The operation as it is, or else on copies in the first layout and type that have an engine, if any has."""
@@ -158,6 +154,18 @@ def _as_matrices(a: View, b: View, c: View) -> tuple[View, View, View]:
     if len(a.dim) == 1:
         c = c.with_axis(len(c.dim) - 1)
     return a.at_rank(len(c.dim)), b.at_rank(len(c.dim)), c
+
+
+def _as_one_product(a: View, b: View, c: View) -> list[View]:
+    """A batch that shares its right factor becomes more rows of the left one, which fill larger tiles."""
+    rows = merged_axes([a, c], (1, 0))
+    if c.dim[0] == 1 or b.stride[0] or len(rows) > 1 or not a.stride[2] == c.stride[2] == 1:
+        return [a, b, c]
+    ((size, steps),) = rows
+    if steps[0] < a.dim[2]:  # the rows would overlap
+        return [a, b, c]
+    a, c = (x.shaped((1, size, x.dim[2]), (0, step, x.stride[2])) for x, step in zip((a, c), steps, strict=True))
+    return [a, b.sliced(0, 0, 1), c]
 
 
 def _is_matrix(x: View) -> bool:

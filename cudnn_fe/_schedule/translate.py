@@ -13,7 +13,7 @@ from cudnn_fe._graph.layout import order_of, overlapping_axes, reshaped_strides,
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._schedule.operations import Emitter, Op, Ports
-from cudnn_fe._schedule.precision import ALIKE, stored_types
+from cudnn_fe._schedule.precision import ALIKE, is_cast, stored_types
 from cudnn_fe._schedule.states import States
 from cudnn_fe._schedule.views import Axis, Memory, View, coordinate, fresh, merged_axes
 
@@ -47,6 +47,8 @@ class _Translator:
             self.logical_view(e, node)
         elif tag == "RESHAPE":
             self.reshape(e, node, a.X, a.Y)
+        elif is_cast(node) and self.is_already_cast(a.IN_0, a.OUT_0):
+            self.alias(e, a.OUT_0, self.view(a.IN_0))
         elif tag == "POINTWISE" and a.mode is PointwiseMode.GEN_INDEX:
             e.pointwise("IDENTITY", coordinate(a.OUT_0.dim, node.attributes.axis), out=self.view(a.OUT_0))
         else:
@@ -81,6 +83,10 @@ class _Translator:
             self.views[y] = view
         else:
             e.pointwise("IDENTITY", view, out=self.view(y))
+
+    def is_already_cast(self, x: Tensor_attributes, y: Tensor_attributes) -> bool:
+        is_stored_so = self.types.get(x) is y.data_type and self.view(x).memory.is_intermediate
+        return is_stored_so and self.view(x).memory.is_strided and self.view(y).memory.is_strided
 
     def logical_view(self, e: Emitter, node: Any) -> None:
         """A copy, where strides cannot say it, costs a kernel only between two of cuDNN's parts."""

@@ -76,7 +76,7 @@ def test_the_vectors_are_those_of_sentence_transformers(embedder):
 def test_a_layer_is_seven_parts_without_a_copy(embedder):
     parts = scheduled(embedder.encoder.graph(8, 32)).call
     layer = ["matmul", "sdpa", "matmul", "layernorm", "matmul", "matmul", "layernorm"]
-    assert [part.ops[0].label for part in parts] == ["layernorm", *layer * 6]
+    assert [part.ops[0].label for part in parts] == ["embedding", *layer * 6, "layernorm", "pow"]
 
 
 def test_each_of_several_requests_gets_its_own_vectors(embedder):
