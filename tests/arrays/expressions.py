@@ -62,7 +62,9 @@ class Expression:
         if not dtype and self.random.random() < 0.3:
             number = self.random.choice((2, 3, 0.5, -1.5, True))
             return Value(number, number)
-        shape = [self.random.choice((size, size, 1)) if size > 1 else self.random.choice((1, 3)) for size in x.array.shape]
+        shape = [
+            self.random.choice((size, size, 1)) if size > 1 else self.random.choice((1, 3)) for size in x.array.shape
+        ]
         return self.input(shape[self.random.randrange(len(shape)) :], dtype)
 
     def axis(self, x, extra=0):
@@ -235,7 +237,10 @@ def subscript(e, x):
 def look_up(e, x):
     key, axis, shape = _key(e, x), e.axis(x), e.random.choice(([1], [3], [2, 3]))
     size, key[axis] = x.array.shape[axis], "index"
-    index, key = e.input(shape, e.random.choice(("int32", "int64")), e.rng.integers(-size, size, shape)), _shortened(e, key)
+    index, key = (
+        e.input(shape, e.random.choice(("int32", "int64")), e.rng.integers(-size, size, shape)),
+        _shortened(e, key),
+    )
     return e.both(lambda x, index: x[tuple(index if item == "index" else item for item in key)], x, index)
 
 

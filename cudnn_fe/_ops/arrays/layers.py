@@ -21,7 +21,9 @@ def linear(self: Subgraph, x: Tensor, weight: Tensor, bias: Tensor | None = None
     """x @ weight.T + bias, for a weight of (outputs, inputs) as PyTorch stores it."""
     depth, dim = shape_of(x)[-1], shape_of(weight, "weight")
     if len(dim) != 2 or dim[1] != depth:
-        raise InvalidGraphError(f"linear's x has {depth} inputs, so its weight needs dims [n, {depth}], not {list(dim)}")
+        raise InvalidGraphError(
+            f"linear's x has {depth} inputs, so its weight needs dims [n, {depth}], not {list(dim)}"
+        )
     return x @ weight.T if bias is None else x @ weight.T + bias
 
 
