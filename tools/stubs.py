@@ -27,6 +27,7 @@ from typing import Any, TypeVar, final
 
 from typing_extensions import Self
 
+from cudnn_fe._backend.data_types import DataTypeLike
 from cudnn_fe._graph.attributes import Attributes, Field, Input, Operation, Option, Output
 from cudnn_fe._graph.builder import Builder
 from cudnn_fe._graph.node import Node
@@ -61,12 +62,14 @@ def annotation(field: Field, given: bool) -> str:
     """The type that a field takes if `given`, or else the type that it returns."""
     if isinstance(field, Option):
         one = field.kind.__name__ if isinstance(field.kind, type) else "Any"
+        one += "Like" * (given and one == "DataType")
     elif type(field) in (Input, Output):
         one = "Tensor_attributes" + " | float" * (given and isinstance(field, Input) and not field.many)
     else:
         one = "Any"
     if field.many:
-        return f"Sequence[{one}] | None" if given else f"list[{one}]"
+        alone = " | int" * getattr(field, "per_axis", False)
+        return f"Sequence[{one}]{alone} | None" if given else f"list[{one}]"
     is_always_set = field.default is not None or hasattr(getattr(field, "kind", None), "NOT_SET")
     return one if one == "Any" or (is_always_set and not given) else f"{one} | None"
 
@@ -103,6 +106,15 @@ def method_stub(name: str, method: registry.Method) -> str:
     return f"    def {name}(self, /, *inputs: {operand}, {keywords}**setters: Any) -> {result}: ...\n"
 
 
+def shorthand_stub(name: str, function: Any) -> str:
+    signature = inspect.signature(function)
+    parameters = "".join(
+        f", {p.name}: {p.annotation}" + " = ..." * (p.default is not p.empty)
+        for p in list(signature.parameters.values())[1:]
+    )
+    return re.sub(r"\bTensor\b", "Tensor_attributes", f"    def {name}(self{parameters}) -> Tensor: ...\n")
+
+
 def enum_stub(kind: Any) -> str:
     return f"class {kind.__name__}(Enum):\n" + "".join(f"    {member.name} = {member.value}\n" for member in kind)
 
@@ -110,11 +122,14 @@ def enum_stub(kind: Any) -> str:
 def bodies() -> dict[str, str]:
     kinds = [kind for kind in vars(enums).values() if isinstance(kind, EnumMeta) and len(kind)]
     methods = [method_stub(name, x) for name, x in vars(registry.Subgraph).items() if isinstance(x, registry.Method)]
+    methods += [shorthand_stub(name, x) for name, x in vars(registry.Subgraph).items() if hasattr(x, "__wrapped__")]
     stubs = {
         enums.__name__: "UNSET: int\nBACKEND_TYPES: dict[type, int]\n" + "".join(map(enum_stub, kinds)),
         registry.__name__: REGISTRY + "".join(sorted(methods)),
     }
     for source in sorted((ROOT / "cudnn_fe" / "_ops").rglob("*.pyx")):
+        if source.with_suffix(".pyi").exists() and not source.with_suffix(".pyi").read_text().startswith(HEADER[:12]):
+            continue
         module = import_module(".".join(source.relative_to(ROOT).with_suffix("").parts))
         classes = [cls for cls in vars(module).values() if isinstance(cls, type) and issubclass(cls, Attributes)]
         stubs[module.__name__] = "".join(class_stub(cls) for cls in classes if cls.__module__ == module.__name__)

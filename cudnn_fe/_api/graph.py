@@ -32,7 +32,7 @@ from cudnn_fe._graph.key import logical_structure, structure
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
-from cudnn_fe._ops import arrays, attention  # noqa: F401  (they and their package register the graph's methods)
+from cudnn_fe._ops import attention  # noqa: F401  (it and its package register the graph's methods)
 from cudnn_fe._runtime.captures import free_dropped
 from cudnn_fe._runtime.launcher import Launcher
 
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 
     from typing_extensions import Self
 
+    from cudnn_fe._backend.data_types import DataTypeLike
     from cudnn_fe._backend.enums import KnobType
     from cudnn_fe._compile.plan_file import File
     from cudnn_fe._compile.states import StateArrays
@@ -64,9 +65,9 @@ class Graph(StagedMethods, Subgraph):
     def __init__(
         self,
         name: str = "",
-        io_data_type: DataType | None = None,
-        intermediate_data_type: DataType | None = _FLOAT,
-        compute_data_type: DataType | None = _FLOAT,
+        io_data_type: DataTypeLike | None = None,
+        intermediate_data_type: DataTypeLike | None = _FLOAT,
+        compute_data_type: DataTypeLike | None = _FLOAT,
         *,
         device: int | DeviceProfile | None = None,
         sm_count: int | None = None,

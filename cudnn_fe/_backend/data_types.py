@@ -9,9 +9,11 @@ from cudnn_fe._backend.errors import ArgumentTypeError, BindingError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TypeAlias
 
     import numpy
+
+    DataTypeLike: TypeAlias = DataType | str | Any  # the last is for NumPy's and PyTorch's types
 
 # Bits of one element. An element of the x4 and x32 types is a whole vector.
 BITS = {

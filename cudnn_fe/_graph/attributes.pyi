@@ -44,6 +44,7 @@ class Output(Port):
 @disjoint_base
 class Option(Field):
     kind: Any
+    per_axis: bool
     def __init__(self, kind: Any, attribute: int = ..., **options: Any) -> None: ...
 
 @disjoint_base

@@ -10,6 +10,7 @@ from cudnn_fe._backend.enums import (
     ResampleMode,
     RngDistribution,
 )
+from cudnn_fe._ops import arrays as arrays
 from cudnn_fe._ops.block_scale import Block_scale_dequantize_attributes, Block_scale_quantize_attributes
 from cudnn_fe._ops.convolution import Conv_dgrad_attributes, Conv_fprop_attributes, Conv_wgrad_attributes
 from cudnn_fe._ops.indexing import (

@@ -44,7 +44,7 @@ cdef class NormNode(Node):
         cdef Tensor_attributes bias = values.get("BIAS")
         lacks_epsilon = "EPSILON" not in values and "epsilon" in self.operation.keywords
         if lacks_epsilon and bias is not None and bias.is_pass_by_value:
-            self.fail(f"EPSILON is not set, and a number is in the place of BIAS; pass it as epsilon=")
+            self.fail("EPSILON is not set, and a number is in the place of BIAS; pass it as epsilon=")
         return Node.resolve(self, used)
 
     cpdef int pre_validate(self) except -1:

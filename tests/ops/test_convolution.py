@@ -163,7 +163,7 @@ def test_inference():
         ([8, 3, 3, 3], {}, "X has 8 channels on axis 1, which is no multiple of W's 3"),
         ([7, 4, 3, 3], {}, "W has 7 filters on axis 0, which is no multiple of the 2 groups"),
         ([8, 8, 3], {}, "W has rank 3"),
-        ([8, 8, 3, 3], {"padding": [1]}, "pre_padding has 1 values, but X has 2 spatial axes"),
+        ([8, 8, 3, 3], {"padding": [1, 1, 1]}, "pre_padding has 3 values, but X has 2 spatial axes"),
         ([8, 8, 3, 3], {"stride": [1, 0]}, "stride is \\[1, 0\\]"),
         ([8, 8, 3, 3], {"dilation": [1, 3]}, "W spans 7 on axis 3, but X, padded, only 6"),
     ],

@@ -78,7 +78,7 @@ def test_bilinear_doubling(device):
     ("options", "message"),
     [
         ({"window": [2, 2]}, "stride is not set"),
-        ({"window": [2], "stride": [1]}, "window has 1 values, but X has 2 spatial axes"),
+        ({"window": [2, 2, 2], "stride": 1}, "window has 3 values, but X has 2 spatial axes"),
         ({"window": [2, 2], "stride": [0, 1]}, "stride cannot have the value 0"),
         ({"window": [2, 9], "stride": [1, 1]}, "the window spans 9 on axis 3, but X, padded, only 6"),
         ({"window": [2, 2], "stride": [(1, 0), 1]}, "positive denominator"),

@@ -65,6 +65,13 @@ def test_without_a_gpu(run):
     assert (names["values"][names["y"]] == 32).all() and names["plan"].name.startswith("eng")
 
 
+@sample("docs/tensors.md")
+def test_a_block_in_the_array_spelling(run, device):
+    names = run(device=device)
+    assert names["y"].shape == (2, 16, 64)
+    verify(names["g"], [names["y"]], {x: (-0.2, 0.2) for x in names["g"].tensors}, tolerance=6e-3)
+
+
 @sample("docs/api.md")
 def test_both_spellings_of_options(run):
     g = fe.Graph(io_data_type=HALF)

@@ -165,7 +165,9 @@ def astype(Builder graph, x, dtype):
 
 
 @graph_method
-def where(self, condition, x, y):
+def where(
+    self, condition: Tensor_attributes, x: Tensor_attributes | float, y: Tensor_attributes | float
+) -> Tensor_attributes:
     """x where the condition holds, and y elsewhere. Either may be a number."""
     if not isinstance(condition, Tensor_attributes):
         raise wrong_type(condition, "condition", "a tensor")
@@ -175,7 +177,10 @@ def where(self, condition, x, y):
 
 
 @graph_method
-def clamp(self, x, min=None, max=None):
+def clamp(
+    self, x: Tensor_attributes, min: Tensor_attributes | float | None = None,
+    max: Tensor_attributes | float | None = None,
+) -> Tensor_attributes:
     """x, raised to `min` and then lowered to `max`. Each is a number, a tensor or None."""
     if not isinstance(x, Tensor_attributes):
         raise wrong_type(x, "x", "a tensor")

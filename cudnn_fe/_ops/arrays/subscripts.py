@@ -66,7 +66,7 @@ def _spelled_out(items: list[Any], rank: int) -> list[Any]:
 
 
 def _element(item: Any, axis: int, size: int) -> range:
-    if isinstance(item, (list, tuple)) or getattr(item, "ndim", 0):
+    if isinstance(item, (list, tuple)) or getattr(item, "shape", ()) != ():
         raise ArgumentTypeError(f"an index cannot have the {type(item).__name__} {item!r:.60}; see Graph.constant")
     index = integer(item, "an index that is no slice, tensor, None or ellipsis")
     if not -size <= index < size:

@@ -200,6 +200,7 @@ cdef class AttentionNode(Node):
         self.expect_dim(port, dim)
         if model is not None:
             self.default_type(port, model.data_type)
+            tensor.has_open_type = model.has_open_type and tensor.is_virtual and tensor.declared_type is None
         if not tensor.stride:
             order = TOKEN_MAJOR if tensor.ragged_offset is not None else ROW_MAJOR
             if model is not None and tensor.ragged_offset is None:
