@@ -35,6 +35,9 @@ cdef class TensorMethod:
 
     def __call__(self, *arguments):
         cdef Tensor_attributes tensor = <Tensor_attributes?>arguments[0]
+        for other in arguments:  # a free-standing scalar joins the graph of the other operand
+            if tensor.context is None and isinstance(other, Tensor_attributes):
+                tensor = other
         if tensor.context is None:
             raise InvalidGraphError(f"{tensor.label()} belongs to no graph; use the result of Graph.tensor")
         graph = tensor.context.graph()

@@ -113,7 +113,7 @@ cdef class Writer:
             self.value(tensor.stride)
             self.number(INTEGER, tensor.alignment)
             self.number(INTEGER, tensor.byte_offset)
-        self.value(tensor.base)
+            self.value(tensor.base)
         if tensor.offset_multiplier != 1:
             self.number(INTEGER, tensor.offset_multiplier)
         return self.value(tensor.ragged_offset)

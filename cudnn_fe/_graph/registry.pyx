@@ -47,7 +47,7 @@ cdef class Method:
     def __init__(
         self, str name not None, Operation operation not None, arity=None, results=None, positional=(), **preset
     ):
-        self.operation, self.preset, self.name, self.results = operation, preset, name, results
+        self.operation, self.preset, self.name, self.results = operation, preset, name.lstrip("_"), results
         self.is_eager = getattr(operation.node_type, "is_eager", False)
         self.ports = tuple([getattr(operation.attributes_type, x) for x in positional]) or operation.inputs[:arity]
         self.__name__, self.__qualname__, self.__doc__ = name, f"Graph.{name}", operation.attributes_type.__doc__

@@ -93,7 +93,7 @@ def test_inference_takes_each_node_a_bounded_number_of_times(g):
 WRONG = {
     "IN_0 has size 3 on axis 1, but IN_1 has size 5": lambda g, x: x + g.tensor([5, 4]),
     "A has size 4 on axis 2, but B has size 3": lambda g, x: x @ x,
-    "cannot broadcast the batches": lambda g, x: g.tensor([1, 4, 3, 3]) @ x[None],
+    "cannot broadcast the batches": lambda g, x: g.tensor([1, 4, 3, 3]) @ x,
     "an operand of @ must be a tensor": lambda g, x: 2 @ x,
     "must be a number or a tensor; see Graph.tensor_like": lambda g, x: np.ones(4) * x,
     "belongs to another graph": lambda g, x: x + fe.Graph().tensor([4]),
@@ -148,6 +148,19 @@ def test_a_condition_is_no_bool_and_equality_is_identity(g):
     for condition in (x > 0, ~(x < y), (x >= 1)[:2], (x <= 1).max(), g.cmp_eq(x, y)):
         with pytest.raises(TypeError, match="neither true nor false"):
             bool(condition)
+
+
+def test_numbers_of_every_kind_and_tensors_as_objects(g):
+    x = g.tensor([4], data_type="int32")
+    assert [y.dtype for y in (np.int64(2) * x, np.float32(2) * x, fe.Tensor_attributes(2) * x)] == [INT32, FLOAT, INT32]
+    assert np.array([x, x]).shape == (2,) and len(definition_of(g).nodes) == 3
+
+
+def test_the_layout_of_a_view_is_no_part_of_its_meaning():
+    graphs = [fe.Graph(io_data_type=HALF) for _ in range(2)]
+    for g, stride in zip(graphs, ([4, 1], [1, 4]), strict=True):
+        (g.tensor([4, 4], stride).flatten() + 1).set_output(True)
+    assert graphs[0].logically_equals(graphs[1]) and graphs[0].key() != graphs[1].key()
 
 
 def test_tensors_do_not_keep_their_graph_alive():

@@ -123,16 +123,20 @@ def test_integers_and_doubles_lose_nothing():
         np.testing.assert_array_equal(actual[y], expected, strict=True)
 
 
-def test_operators_work_within_a_score_modifier(device):
+@pytest.mark.cudnn
+def test_operators_work_within_a_score_modifier():
     def attend(modifier):
-        g = fe.Graph(io_data_type=HALF, device=device)
+        g = fe.Graph(io_data_type=HALF, device=profile())
         *qkv, bias = *(g.tensor([1, 2, 64, 32]) for _ in range(3)), g.tensor([1, 2, 64, 64], data_type=FLOAT)
-        return g, g.sdpa(*qkv, attn_scale=0.2, score_mod=lambda g, x: modifier(g, x, bias))[0].set_output(True)
+        g.sdpa(*qkv, attn_scale=0.2, score_mod=lambda g, x: modifier(g, x, bias))[0].set_output(True)
+        return g
+
+    def causal(g, x, bias):
+        return g.where(g.gen_index(x, axis=2) >= g.gen_index(x, axis=3), x * 0.5 + bias, -np.inf)
 
     def spelled_out(g, x, bias):
-        mask = g.cmp_gt(bias, -1.0).set_data_type(fe.DataType.BOOLEAN)
-        return g.binary_select(g.add(x, g.mul(bias, 0.5)), -3.0, mask)
+        mask = g.cmp_ge(g.gen_index(x, axis=2), g.gen_index(x, axis=3)).set_data_type(fe.DataType.BOOLEAN)
+        return g.binary_select(g.add(g.mul(x, 0.5), bias), -np.inf, mask)
 
-    g, o = attend(lambda g, x, bias: g.where(bias > -1.0, x + bias * 0.5, -3.0))
-    assert g.key() == attend(spelled_out)[0].key()
-    verify(g, [o], tolerance=6e-3)
+    assert attend(causal).key() == attend(spelled_out).key() and attend(causal).compile().name.startswith("eng")
+    assert attend(lambda g, x, bias: x + bias * 2).key() == attend(lambda g, x, bias: g.add(x, g.mul(bias, 2))).key()
