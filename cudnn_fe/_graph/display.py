@@ -91,6 +91,8 @@ def _title(tensor: Tensor_attributes) -> str:
 
 
 def _kind(tensor: Tensor_attributes) -> str:
+    if Storage(tensor).is_state:
+        return "state"
     return "constant" if Storage(tensor).array is not None else "by value" if tensor.is_pass_by_value else "input"
 
 

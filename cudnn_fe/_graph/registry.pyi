@@ -83,6 +83,22 @@ class Subgraph(Builder):
         key_length: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
+    def _view(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        x: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        start: Sequence[int] | None = ...,
+        step: Sequence[int] | None = ...,
+        count: Sequence[int] | None = ...,
+        axes: Sequence[int] | None = ...,
+        dim: Sequence[int] | None = ...,
+        expanded: Sequence[int] | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
     def abs(
         self,
         /,
@@ -1619,6 +1635,25 @@ class Subgraph(Builder):
         **setters: Any,
     ) -> Tensor_attributes: ...
     def sigmoid_backward(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        in_0: Tensor_attributes | float | None = ...,
+        in_1: Tensor_attributes | float | None = ...,
+        in_2: Tensor_attributes | float | None = ...,
+        out_0: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataType | None = ...,
+        axis: int | None = ...,
+        relu_lower_clip: float | None = ...,
+        relu_upper_clip: float | None = ...,
+        relu_lower_clip_slope: float | None = ...,
+        elu_alpha: float | None = ...,
+        softplus_beta: float | None = ...,
+        swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def silu(
         self,
         /,
         *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,

@@ -121,6 +121,17 @@ def test_two_layers(run):
     assert_near(run(w1=w1, w2=w2)["plan"](x), F.relu(x.float() @ w1.float()) @ w2.float())
 
 
+@sample("docs/indexing.md")
+def test_a_cache(run, device):
+    cache = torch.zeros(1, 8, 16, 64, dtype=torch.half, device="cuda" if device == 0 else "cpu")
+    plan = run(cache=cache, device=device)["plan"]
+    assert plan.state["keys"] is cache
+    if device == 0:
+        scores = plan(key := random(1, 8, 1, 64), torch.tensor([5], device="cuda"))
+        assert torch.equal(cache[:, :, 5:6], key) and not cache[:, :, 6:].any()
+        assert_near(scores, key.float() @ cache.float().mT)
+
+
 @sample("docs/serving.md")
 def test_starting_a_server(run, device):
     (plan,) = run(graphs=[product(device)])["plans"]
