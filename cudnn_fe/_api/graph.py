@@ -296,8 +296,8 @@ class Plan(Launcher):
     @property
     def state(self) -> dict[str | int, Any]:
         """The array of each state, by its name or, if it has none, by its place among the states."""
-        arrays = {key: Storage(tensor).array for key, tensor in states_of(self.graph).items()}
-        return {key: array for key, array in arrays.items() if array is not None}
+        held = {key: Storage(tensor).array for key, tensor in states_of(self.graph).items()}
+        return {key: array for key, array in held.items() if array is not None}
 
     @property
     def workspace_size(self) -> int:

@@ -68,7 +68,8 @@ def _move_to(device: Device, tensor: Tensor_attributes) -> None:
     """A state that was saved gets memory on the GPU. Any other must be there, or its owner would miss the writes."""
     storage = Storage(tensor)
     if _is_image(storage.array):
-        storage.array = OwnedArray(device, _slot(tensor), image_of(tensor))
+        dim, stride, data_type, *_ = describe(storage.array)
+        storage.array = OwnedArray(device, image_of(tensor).ljust(_slot(tensor).size, b"\0"), dim, stride, data_type)
     elif describe(storage.array)[-1] is None:
         raise BindingError(f"the array of {tensor!r} is in host memory, but calls write a state in place, on the GPU")
 

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 from cudnn_fe._backend.data_types import ARRAY_NAMES, numpy_type
 from cudnn_fe._backend.device import Buffer
-from cudnn_fe._backend.enums import DataType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from cudnn_fe._backend.device import Device
-    from cudnn_fe._runtime.slots import Slot
+    from cudnn_fe._backend.enums import DataType
 
 
 class OwnedArray:
     """Other graphs and plans take it as they take any array, and other libraries by `__cuda_array_interface__`."""
 
-    def __init__(self, device: Device, slot: Slot, image: bytes) -> None:
-        self._buffer, self.device = Buffer(device, slot.size, image), device.index
-        self.address = self._buffer.address
-        self._type = DataType.UINT8 if slot.packed else slot.data_type
-        self.shape, self.steps = ((slot.size,), (1,)) if slot.packed else (slot.dim, slot.stride)
-        self.type_name = ARRAY_NAMES[self._type]
+    def __init__(
+        self, device: Device, image: bytes, shape: tuple[int, ...], steps: tuple[int, ...], data_type: DataType
+    ) -> None:
+        self._buffer, self._type = Buffer(device, len(image), image), data_type
+        self.address, self.device = self._buffer.address, device.index
+        self.shape, self.steps, self.type_name = shape, steps, ARRAY_NAMES[data_type]
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -31,8 +31,9 @@ class Example:
     def state(self, dim, data_type=FLOAT, order=None):
         model = self.input(dim, data_type, order)
         values = self.values.pop(model)
-        array = to_gpu(model, values) if self.is_on_gpu else values
-        x = self.g.state(array, stride=model.stride)
+        array = np.ndarray(dim, values.dtype, bytearray(values.nbytes), 0, np.multiply(model.stride, values.itemsize))
+        array[...] = values
+        x = self.g.state(array := to_gpu(model, values) if self.is_on_gpu else array)
         self.values[x], self.latest[x], self.arrays[x] = values, x, array
         return x
 
@@ -145,8 +146,8 @@ def named(name, device=None):
 class Grower(Example):
     """Each step takes a tensor of rank 3, and gives another."""
 
-    STEPS = "gather embedding scatter index_copy pad argmax cumsum add arange part transpose join peak product".split()  # noqa: SIM905
-    STATE_STEPS = "read_state read_state copy_to_state scatter_to_state".split()  # noqa: SIM905
+    STEPS = "gather embedding scatter index_copy pad argmax cumsum add arange part transpose join peak product".split()
+    STATE_STEPS = "read_state read_state copy_to_state scatter_to_state".split()
 
     def __init__(self, device, seed):
         super().__init__(device, seed)

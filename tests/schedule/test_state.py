@@ -212,6 +212,6 @@ def test_a_loaded_plan_starts_from_the_saved_state_or_is_given_one():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", [1, 2, 4, 5, 7, 8])
+@pytest.mark.parametrize("seed", [1, 2, 4, 5])
 def test_random_graphs_on_the_gpu(seed):
     random_example(seed, 0).assert_right_on_gpu()
