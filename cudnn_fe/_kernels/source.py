@@ -26,7 +26,7 @@ _PIECES = {
     "bits": "BitChunk",
     "fp8": "E4M3|E5M2",
     "integers": "integer_",
-    "functions": r"Quick|Precise|relu\(|softplus\(",
+    "functions": r"Quick|Precise|(relu|softplus|sine|tangent)\(",
     "picks": "_picked",
     "teams": "combine|scan_in_team",
     "placed": "Placed",
