@@ -69,6 +69,7 @@ def _move_to(device: Device, tensor: Tensor_attributes) -> None:
     storage = Storage(tensor)
     if _is_image(storage.array):
         dim, stride, data_type, *_ = describe(storage.array)
+        assert data_type is not None, "an image holds the tensor's type, or bytes"
         storage.array = OwnedArray(device, image_of(tensor).ljust(_slot(tensor).size, b"\0"), dim, stride, data_type)
     elif describe(storage.array)[-1] is None:
         raise BindingError(f"the array of {tensor!r} is in host memory, but calls write a state in place, on the GPU")

@@ -1,7 +1,8 @@
-"""The rules of the operations on indices, and their meaning. tests/schedule runs their kernels."""
+"""The operations on indices: their rules, meaning and plans. tests/schedule runs their kernels on the host."""
 
 import numpy as np
 import pytest
+from indexing_graphs import NAMED, named
 from support import HALF, INT32, assert_invalid, exact_graph
 
 import cudnn_fe as fe
@@ -71,6 +72,12 @@ def test_what_is_only_moved_keeps_its_type():
     computed = g.pad(g.exp(g.tensor([4])), 1).set_output(True)
     g.validate()
     assert {y.data_type for y in moved} == {INT32} and computed.data_type is HALF
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", NAMED)
+def test_on_the_gpu(name):
+    named(name, 0).assert_right_on_gpu()
 
 
 def index(g, *dim):

@@ -1,4 +1,4 @@
-"""The operations on indices, scheduled: as loops, as source on the host, through NVRTC, and on the GPU."""
+"""The operations on indices, scheduled: as loops, as source on the host, and through NVRTC."""
 
 import numpy as np
 import pytest
@@ -31,12 +31,6 @@ def test_nvrtc_builds_them(sm):
     for name in ("embedding within a reduction", "scatter of bits", "argmax of bytes", "cumsum of a long row"):
         plan = named(name, profile(sm)).g.compile()
         assert set(plan.name.split("+")) == {"kernel"}
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("name", NAMED)
-def test_on_the_gpu(name):
-    named(name, 0).assert_right_on_gpu()
 
 
 def test_of_several_values_for_one_element_one_stays():
