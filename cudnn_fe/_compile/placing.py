@@ -29,11 +29,10 @@ def place(graph: Builder, check: bool | None = None) -> PlacedGraph:
     own = definition_of(graph)
     checks = switch("CUDNN_FE_CHECK", False) if check is None else check
     placed = PlacedGraph(graph, destination(graph), own.sm_count, own.dynamic_shapes, own.kernel_cache, checks)
-    for tensor in placed.arguments:
-        if Storage(tensor).array is not None:
-            from cudnn_fe._compile.constants import snapshot  # it needs NumPy
+    if held := [tensor for tensor in placed.arguments if Storage(tensor).array is not None]:
+        from cudnn_fe._compile.constants import settle  # it needs NumPy
 
-            snapshot(tensor)
+        settle(held, placed.device)
     return placed
 
 

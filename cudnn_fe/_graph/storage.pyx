@@ -15,7 +15,7 @@ cdef class Storage:
 
     @property
     def array(self):
-        """A constant's array, or None."""
+        """The array of a constant or a state, or None."""
         return self.tensor.array
 
     @array.setter
@@ -30,6 +30,15 @@ cdef class Storage:
     @is_frozen.setter
     def is_frozen(self, value):
         self.tensor.is_frozen = value
+
+    @property
+    def is_state(self):
+        """Whether calls may write the array in place."""
+        return self.tensor.is_state
+
+    @is_state.setter
+    def is_state(self, value):
+        self.tensor.is_state = value
 
     @property
     def contents(self):
@@ -53,6 +62,11 @@ cdef class Storage:
     def base(self):
         """The tensor whose memory this one views, from `byte_offset` on, or None."""
         return self.tensor.base
+
+    @property
+    def root(self):
+        """The base, or else the tensor itself."""
+        return self.tensor.root()
 
     @property
     def byte_offset(self):

@@ -45,7 +45,7 @@ def _origins(ops: Sequence[Op]) -> dict[Memory, _Origin]:
                 origins[memory] = _Origin(memory.elements, BITS[memory.data_type])
             elif memory.number is not None:
                 origins[memory] = _Origin(0, 0)
-        if op.tag in _NEVER_FOLDED or not all(x.is_intermediate for x in op.writes):
+        if op.tag in _NEVER_FOLDED or not all(x.is_intermediate and not x.is_overwritten for x in op.writes):
             continue
         if all(x in origins for x in op.reads) and all(x.is_strided for x in op.writes):
             sources = [origins[x] for x in op.reads] or [_Origin(0, 0)]
@@ -59,7 +59,7 @@ def _repays(op: Op, origins: dict[Memory, _Origin]) -> bool:
     if not origin.elements or op.tag == "BLOCK_SCALE_DEQUANTIZE":
         return False
     is_widened = origin.bits <= 8 < BITS[result.data_type]
-    is_broadcast = op.tag in ("POINTWISE", "RESAMPLE") and result.elements > origin.elements
+    is_broadcast = op.tag in ("POINTWISE", "RESAMPLE", "GATHER") and result.elements > origin.elements
     return result.elements <= _SMALL or not (is_widened or is_broadcast)
 
 
@@ -81,7 +81,8 @@ def fold_batch_norms(ops: Sequence[Op]) -> list[Op]:
             x, bias = sorted(source.operands, key=lambda x: x.memory in constants)
             is_per_channel = bias.memory in constants and bias.at_rank(len(x.dim)).dim == norm.operands[1].dim
             source = only_source(x) if is_per_channel and x.dim == source.result.dim else None
-        if source and source.tag == "CONV_FPROP":
+        # The convolution moves to the norm's place, where a state that it reads may have been written.
+        if source and source.tag == "CONV_FPROP" and not source.operands[0].memory.is_overwritten:
             w = source.operands[1]
             if w.memory in constants and w.memory.is_plain and w.data_type in REALS:
                 replaced |= {source: [], norm: _folded(source, bias, norm)}
@@ -96,7 +97,9 @@ def _folded(convolution: Op, bias: View | None, norm: Op) -> list[Op]:
     by_filter = factor.shaped((w.dim[0], *[1] * (len(w.dim) - 1)), (factor.stride[1], *[0] * (len(w.dim) - 1)))
     scaled = e.pointwise("MUL", w, by_filter, out=fresh(w.data_type, w.dim, w.order))
     centre = mean if bias is None else e.pointwise("SUB", mean, bias)
-    shift = e.pointwise("SUB", shift, e.pointwise("MUL", centre, factor))
+    # cuDNN's precompiled engines take a bias only of the result's type.
+    narrow = fresh(w.data_type, factor.dim, factor.order) if norm.result.data_type is w.data_type else None
+    shift = e.pointwise("SUB", shift, e.pointwise("MUL", centre, factor), out=narrow)
     e.ops.append(convolution.on([x, scaled, convolution.result]))
     e.pointwise("ADD", convolution.result, shift, out=norm.result)
     return e.ops

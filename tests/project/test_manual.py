@@ -65,6 +65,13 @@ def test_without_a_gpu(run):
     assert (names["values"][names["y"]] == 32).all() and names["plan"].name.startswith("eng")
 
 
+@sample("docs/tensors.md")
+def test_a_block_in_the_array_spelling(run, device):
+    names = run(device=device)
+    assert names["y"].shape == (2, 16, 64)
+    verify(names["g"], [names["y"]], {x: (-0.2, 0.2) for x in names["g"].tensors}, tolerance=6e-3)
+
+
 @sample("docs/api.md")
 def test_both_spellings_of_options(run):
     g = fe.Graph(io_data_type=HALF)
@@ -119,6 +126,17 @@ def test_compiling_a_pygraph(run):
 def test_two_layers(run):
     x, w1, w2 = random(32, 64), random(64, 64), random(64, 16)
     assert_near(run(w1=w1, w2=w2)["plan"](x), F.relu(x.float() @ w1.float()) @ w2.float())
+
+
+@sample("docs/indexing.md")
+def test_a_cache(run, device):
+    cache = torch.zeros(1, 8, 16, 64, dtype=torch.half, device="cuda" if device == 0 else "cpu")
+    plan = run(cache=cache, device=device)["plan"]
+    assert plan.state["keys"] is cache
+    if device == 0:
+        scores = plan(key := random(1, 8, 1, 64), torch.tensor([5], device="cuda"))
+        assert torch.equal(cache[:, :, 5:6], key) and not cache[:, :, 6:].any()
+        assert_near(scores, key.float() @ cache.float().mT)
 
 
 @sample("docs/serving.md")

@@ -65,7 +65,13 @@ cdef class AttentionNode(Node):
             self.check_ranks()
             inner = Subgraph()
             inner.definition.context.parent = self.context
-            trace(self, inner, (*self.port("Q").dim[:3], key_length(values)))
+            # Meanwhile, operators on the tensors that a modifier captures add to its graph too.
+            outer, self.context.graph = self.context.graph, inner.definition.context.graph
+            try:
+                trace(self, inner, (*self.port("Q").dim[:3], key_length(values)))
+            finally:
+                self.context.graph = outer
+                inner.definition.forget(0)
         return Node.resolve(self, used)
 
     cpdef int check_support(self, target) except -1:
@@ -194,6 +200,7 @@ cdef class AttentionNode(Node):
         self.expect_dim(port, dim)
         if model is not None:
             self.default_type(port, model.data_type)
+            tensor.has_open_type = model.has_open_type and tensor.is_virtual and tensor.declared_type is None
         if not tensor.stride:
             order = TOKEN_MAJOR if tensor.ragged_offset is not None else ROW_MAJOR
             if model is not None and tensor.ragged_offset is None:
