@@ -117,7 +117,7 @@ cdef class Option(Field):
     cpdef object convert(self, object value):
         if not self.many:
             return convert_one(self, value)
-        if self.per_axis and type(value) is not list and hasattr(value, "denominator"):
+        if self.per_axis and type(value) not in (list, tuple) and hasattr(value, "denominator"):
             value = (value,)
         if self.kind is int:
             return integers(value, self.keyword) or None

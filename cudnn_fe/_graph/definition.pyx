@@ -10,9 +10,8 @@ from cudnn_fe._graph.attributes cimport Operation, Output, Port
 from cudnn_fe._graph.node cimport Node, check_owner
 from cudnn_fe._graph.tensor cimport blank, scalar
 
-cdef object FLOAT = DataType.FLOAT
+cdef object FLOAT = DataType.FLOAT, BOOL = DataType.BYTE_BOOLEAN, BIT = DataType.BOOLEAN
 cdef tuple OWN_SCALAR_TYPES = (DataType.INT32, DataType.INT64, DataType.DOUBLE)
-cdef tuple BOOLEANS = (DataType.BYTE_BOOLEAN, DataType.BOOLEAN)
 cdef frozenset WRITE_IN_PLACE = frozenset(["INDEX_COPY", "SCATTER"])
 cdef Py_ssize_t MOST_NODES = limits.NODES, MOST_TENSORS = limits.TENSORS
 
@@ -94,14 +93,16 @@ cdef class Definition:
         cdef Port port
         cdef Output output
         cdef Tensor_attributes tensor
+        cdef Context own = self.context
         if len(self.nodes) >= MOST_NODES:
             raise InvalidGraphError(f"a graph can have at most {MOST_NODES} nodes")
         self.context.change(len(self.nodes))
         node.operation, node.context, node.declared, node.attributes = operation, self.context, attributes, attributes
         node.name = values.get("name") or f"{stem or operation.tag.lower()}_{len(self.nodes)}"
         for port in operation.inputs:
-            if port.name in values:
-                values[port.name] = adopt(node, port, values[port.name])
+            value = values.get(port.name)
+            if value is not None and not (type(value) is Tensor_attributes and (<Tensor_attributes>value).context is own):
+                values[port.name] = adopt(node, port, value)
         results = []
         for output in operation.outputs:
             tensor = values.get(output.name)
@@ -110,7 +111,7 @@ cdef class Definition:
             elif output.returned and (output.when is None or output.when(attributes)):
                 tensor = values[output.name] = blank(self.context, f"{node.name}::{output.name}")
                 tensor.is_virtual = True
-            if tensor is not None and tensor.context is self.context:
+            if tensor is not None and tensor.context is own:
                 tensor.is_result = True
             if output.returned:
                 results.append(tensor)
@@ -153,10 +154,11 @@ cdef class Definition:
         except BaseException:
             self.remove_from(first)
             raise
-        for node in self.nodes[first:]:
+        for first in range(first, len(self.nodes)):
+            node = self.nodes[first]
             result = node.declared.values.get((<Port>node.operation.outputs[0]).name)
             if result is not None:
-                result.is_condition = result.data_type in BOOLEANS or node.gives_condition()
+                result.is_condition = result.data_type is BOOL or result.data_type is BIT or node.gives_condition()
         return 0
 
     cdef int remove_from(self, Py_ssize_t first) except -1:

@@ -135,8 +135,11 @@ cdef class Node:
             self.fail("it has no compute type; set compute_data_type on it or on the graph")
 
         for port in self.operation.inputs:
-            if port.name in values:
-                for tensor in port.tensors(values[port.name]):
+            value = values.get(port.name)
+            if value is not None and not port.many:
+                read(self, port, value, used)
+            elif value is not None:
+                for tensor in <tuple>value:
                     read(self, port, tensor, used)
         self.pre_validate()
         for index in range(first, len(used)):
@@ -144,14 +147,14 @@ cdef class Node:
 
         first = len(used)
         for port in self.operation.outputs:
-            if port.name in values:
-                write(self, <Output>port, values[port.name], used)
+            if (tensor := values.get(port.name)) is not None:
+                write(self, <Output>port, tensor, used)
         self.infer()
         for index in range(first, len(used)):
             check_complete(self, used[index])
         for port in self.operation.outputs:
-            if port.name in values:
-                check_writable(self, port, values[port.name])
+            if (tensor := values.get(port.name)) is not None:
+                check_writable(self, port, tensor)
         return self.post_validate()
 
     cdef tuple source_line(self):

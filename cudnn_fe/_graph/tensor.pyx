@@ -17,7 +17,7 @@ cdef enum:
 
 cdef Py_ssize_t MAX_RANK = limits.RANK, LONGEST_LIST = limits.LIST_LENGTH
 cdef object NOT_REORDERED = TensorReordering.NONE
-cdef object FLOAT = DataType.FLOAT
+cdef object DATA_TYPE = DataType, FLOAT = DataType.FLOAT, NO_TYPE = DataType.NOT_SET
 cdef double MAX_SPAN = 2.0 ** 57  # elements; the widest is 32 bytes, and byte offsets are 63 bits
 cdef tuple ONES = tuple([(1,) * rank for rank in range(MAX_RANK + 1)])
 
@@ -70,9 +70,11 @@ cdef object member(object value, object kind, str what):
     if value is None:
         return None
     if type(value) is not kind:
-        if kind is DataType:
+        if kind is DATA_TYPE:
             return named_type(value, what)
         raise wrong_type(value, what, f"a {kind.__name__}")
+    if kind is DATA_TYPE:
+        return None if value is NO_TYPE else value
     return None if value._value_ == UNSET else value
 
 

@@ -20,6 +20,7 @@ cdef class ConvolutionNode(Node):
         """Check two ports and the options against each other, and hold a third to the dims of their convolution."""
         cdef dict values = self.attributes.values
         cdef tuple x = self.port(image_port).dim, w = self.port(filter_port).dim
+        cdef tuple given
         cdef Py_ssize_t axis, spatial = len(x) - 2
         self.expect_rank(image_port, 3, 5)
         self.expect_rank(filter_port, len(x), len(x))
@@ -28,8 +29,9 @@ cdef class ConvolutionNode(Node):
             given = values[name] = given * spatial if len(given) == 1 else given
             if len(given) != spatial:
                 self.fail(f"{name} has {len(given)} values, but {image_port} has {spatial} spatial axes")
-            if min(given) < least:
-                self.fail(f"{name} is {list(given)}, but each value must be at least {least}")
+            for value in given:
+                if value < least:
+                    self.fail(f"{name} is {list(given)}, but each value must be at least {least}")
         channels, depth = x[1] * self.lanes(image_port), w[1] * self.lanes(filter_port)
         if channels % depth:
             self.fail(

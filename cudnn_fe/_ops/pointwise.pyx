@@ -54,6 +54,13 @@ cdef class Function:
 cdef dict FUNCTIONS = {mode.name: Function(mode.name) for mode in PointwiseMode if mode is not PointwiseMode.NOT_SET}
 
 
+cdef bint repeats(Tensor_attributes tensor) except -1:
+    for step in tensor.stride:
+        if step == 0:
+            return True
+    return False
+
+
 @cython.final
 cdef class PointwiseNode(Node):
     cdef Function function
@@ -62,6 +69,7 @@ cdef class PointwiseNode(Node):
         cdef dict values = self.attributes.values
         mode = values["mode"]._name_
         self.function = FUNCTIONS[mode]
+        cdef Py_ssize_t index
         for index in range(3):
             if (INPUTS[index] in values) != (index < self.function.arity):
                 state = "is set too" if INPUTS[index] in values else "is not set"
@@ -90,7 +98,7 @@ cdef class PointwiseNode(Node):
         self.expect_dim("OUT_0", dim)
         for port in reversed(ports):
             tensor = self.port(port)
-            if tensor.value is None and tensor.dim == dim and 0 not in tensor.stride:
+            if tensor.value is None and (tensor.dim is dim or tensor.dim == dim) and not repeats(tensor):
                 model = model if overlapping_axes(dim, tensor.stride) else tensor
         if model is None:
             model = self.port("IN_0")
@@ -105,9 +113,10 @@ cdef class PointwiseNode(Node):
 
     cdef tuple broadcast(self, tuple ports):
         cdef tuple dim = self.port(ports[0]).dim, other
+        cdef Py_ssize_t axis
         for port in ports[1:]:
             other = self.port(port).dim
-            if other != dim:
+            if other is not dim and other != dim:
                 for axis in range(len(dim)):
                     if dim[axis] != other[axis] and dim[axis] != 1 and other[axis] != 1:
                         self.expect_same([p for p in ports if self.port(p).dim[axis] != 1][0], axis, port, axis)

@@ -29,6 +29,15 @@ cdef dict MODES = {
 }
 
 
+cdef int width(object data_type) noexcept:
+    """Its place in WHOLE from 1, or 0 if it is real."""
+    cdef int place
+    for place in range(len(WHOLE)):
+        if WHOLE[place] is data_type:
+            return place + 1
+    return 0
+
+
 cdef object operand(object value, str what):
     """A tensor, or a Python number."""
     if isinstance(value, Tensor_attributes) or type(value) is float or type(value) is int or type(value) is bool:
@@ -47,11 +56,11 @@ cdef object whole_type(tuple operands):
     for x in operands:
         if isinstance(x, Tensor_attributes):
             own = (<Tensor_attributes>x).element_type()
-            if own not in WHOLE:
+            if not width(own):
                 return None
             if (own is INT8 and result is UINT8) or (own is UINT8 and result is INT8):
                 own = INT32  # there is no INT16
-            if WHOLE.index(own) > WHOLE.index(result):
+            if width(own) > width(result):
                 result = INT8 if own is DataType.INT4 else own
         elif type(x) is float:
             return None
@@ -70,8 +79,8 @@ cdef tuple types_for(Builder graph, object whole, tuple operands):
     for x in operands:
         if isinstance(x, Tensor_attributes) and (<Tensor_attributes>x).element_type() is DOUBLE:
             return None if (<Tensor_attributes>x).has_open_type else DOUBLE, DOUBLE
-    is_lossy = context.io_data_type in WHOLE or context.intermediate_data_type in WHOLE
-    return FLOAT if is_lossy else None, FLOAT if context.compute_data_type in WHOLE else None
+    is_lossy = width(context.io_data_type) or width(context.intermediate_data_type)
+    return FLOAT if is_lossy else None, FLOAT if width(context.compute_data_type) else None
 
 
 def result_types(Builder graph not None, Tensor_attributes x not None, str rule not None):
@@ -142,7 +151,7 @@ def product(Builder graph, tensor, a, b):
     for x in (a, b):
         if not isinstance(x, Tensor_attributes):
             raise wrong_type(x, "an operand of @", "a tensor; see Graph.tensor_like and Graph.constant")
-    left, right = a.shape, b.shape
+    cdef tuple left = a.shape, right = b.shape
     if max(len(left), len(right)) == 4 and min(len(left), len(right)) >= 3:  # where `matmul` also groups heads
         if left[-3] != right[-3] and 1 not in (left[-3], right[-3]):
             raise InvalidGraphError(f"@ cannot broadcast the batches of dims {list(left)} and {list(right)}")
@@ -158,7 +167,7 @@ def astype(Builder graph, x, dtype):
     wanted = member(dtype, DataType, "dtype")
     if wanted is None:
         raise wrong_type(dtype, "dtype", "a type")
-    if wanted in WHOLE and wanted is not BOOL and wanted is not BIT and whole_type((x,)) is None:
+    if width(wanted) > width(BOOL) and whole_type((x,)) is None:
         return pointwise(graph, PointwiseMode.DIV, (x, 1), (wanted, INT64))  # a copy would round to the nearest
     compute = DOUBLE if wanted is DOUBLE else types_for(graph, None, (x,))[1]
     return pointwise(graph, PointwiseMode.IDENTITY, (x,), (wanted, compute))
