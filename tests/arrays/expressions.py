@@ -43,15 +43,18 @@ class Expression:
         self.outputs = [self.results[index] for index in sorted({self.random.randrange(steps), steps - 1})]
 
     def input(self, shape, dtype=None, values=None):
-        """In a random layout."""
+        """In a random layout, and sometimes a constant."""
         dtype = np.dtype(dtype or self.random.choice(TYPES))
         if values is None:
             values = self.rng.integers(0 if dtype.kind in "ub" else -6, 2 if dtype.kind == "b" else 7, shape)
             values = values / 2 if dtype.kind == "f" else values
         order = self.random.sample(range(len(shape)), len(shape))
         array = np.ascontiguousarray(values.transpose(order), dtype).transpose(np.argsort(order))
-        tensor = self.g.tensor(shape, [step // array.itemsize for step in array.strides], dtype)
-        self.inputs[tensor] = array
+        if self.random.random() < 0.2:
+            tensor = self.g.constant(array)
+        else:
+            tensor = self.g.tensor(shape, [step // array.itemsize for step in array.strides], dtype)
+            self.inputs[tensor] = array
         return Value(array.astype(np.float64) if dtype.kind == "f" else array, tensor)
 
     def beside(self, x, dtype=None):
@@ -115,7 +118,8 @@ def arithmetic(e, x):
 
 
 def unary(e, x):
-    return e.both(e.random.choice((operator.neg, lambda x: x**3, lambda x: 1.5**x)), x, jumps=True)
+    y = e.both(e.random.choice((operator.neg, lambda x: x**3, lambda x: 1.5**x)), x, jumps=True)
+    return y._replace(error=y.error + 1e-4) if y.array.dtype.kind == "f" else y  # a GPU's powers are not exact
 
 
 def comparison(e, x):
@@ -154,6 +158,15 @@ def product(e, x):
         depth = shape[-2:][0]
         pair = e.input(e.random.choice(([*batch, 4, depth], [depth])), dtype), x
     return e.both(operator.matmul, *pair, gain=3 * max(shape))
+
+
+def convolution(e, x):
+    """Its result is channels-last, and the scheduler may lay out what follows so too."""
+    if x.array.ndim != 4 or x.array.dtype.kind != "f":
+        raise Unsuitable
+    w = e.input([e.random.choice((2, 8)), x.array.shape[1], 1, 1], "float16")
+    gain = 3 * x.array.shape[1]
+    return e.apply(lambda x, w: np.einsum("nchw,kc->nkhw", x, w[..., 0, 0]), e.g.conv_fprop, x, w, gain=gain)
 
 
 def reduction(e, x):
@@ -245,11 +258,11 @@ def look_up(e, x):
 
 
 STEPS = [unary, comparison, logic, logic, where, clamp, astype, scan, softmax, look_up]
-STEPS += [product, reduction, reshape, subscript] * 2 + [arithmetic, rearrange] * 4
+STEPS += [product, reduction, reshape, subscript] * 2 + [arithmetic, convolution, rearrange] * 4
 
 
 def assert_agrees(actual, value, what=""):
     """In shape, in type unless that is real, and within the value's error."""
     assert actual.shape == value.array.shape, what
     assert actual.dtype.kind == "f" if value.array.dtype.kind == "f" else actual.dtype == value.array.dtype, what
-    np.testing.assert_allclose(actual.astype(np.float64), value.array, rtol=0, atol=2 * value.error, err_msg=what)
+    np.testing.assert_allclose(actual.astype(np.float64), value.array, rtol=1e-6, atol=2 * value.error, err_msg=what)

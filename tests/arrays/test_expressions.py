@@ -4,7 +4,7 @@ import os
 
 import pytest
 from expressions import Expression, assert_agrees
-from interpreter import interpret, scheduled
+from interpreter import as_source, interpret, scheduled
 from support import profile, run
 
 import cudnn_fe as fe
@@ -30,11 +30,12 @@ def test_under_the_reference(seeds):
 @pytest.mark.cudnn
 @batches(4, 40)
 def test_when_scheduled(seeds):
+    """The first of each batch runs as generated source."""
     for seed in seeds:
         e = Expression(seed, profile())
         for x in e.outputs:
             x.tensor.set_output(True)
-        values = interpret(scheduled(e.g), e.inputs)
+        values = interpret(scheduled(e.g), e.inputs, *[as_source()] * (seed == seeds[0]))
         for x in e.outputs:
             assert_agrees(values[x.tensor], x, f"seed {seed}: {x.tensor!r} of {e.g!r}")
 
