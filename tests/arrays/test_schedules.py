@@ -20,6 +20,11 @@ def projected_attention(g):
     return g.sdpa(*(x.reshape(2, 16, 2, 32).swapaxes(1, 2) for x in (q, k, v)))[0].swapaxes(1, 2).flatten(2)
 
 
+def shared_keys(g):
+    keys = g.tensor([1, 1, 16, 32]).expand(2, 4, 16, 32)
+    return g.sdpa(g.tensor([2, 4, 16, 32]), keys, keys, attn_scale=0.2)[0]
+
+
 def rotated(g):
     first, second = (x := g.tensor([2, 4, 8, 16])).split(8, -1)
     return x * g.tensor([8, 16]) + g.concatenate([-second, first], axis=-1) * g.tensor([8, 16])
@@ -31,6 +36,7 @@ GRAPHS = {
     "a slice of a transposed weight": (lambda g: g.tensor([8, 16]) @ g.tensor([64, 32])[8:24, 16:].T, "cuDNN"),
     "a reshaped product": (lambda g: (g.tensor([8, 16]) @ g.tensor([16, 24])).reshape(2, 4, -1), "cuDNN"),
     "heads split and joined": (projected_attention, "ours cuDNN cuDNN"),
+    "keys that heads and sequences share": (shared_keys, "cuDNN"),
     "an image as tokens": (lambda g: convolved(g).flatten(2).swapaxes(1, 2) @ g.tensor([16, 8]), "cuDNN cuDNN"),
     "a flattened image": (lambda g: convolved(g).flatten(1) @ g.tensor([256, 8]), "cuDNN ours cuDNN"),
     "a flattened image, summed": (lambda g: convolved(g).flatten(1)[:, :64].sum(1), "cuDNN ours"),
@@ -55,7 +61,10 @@ def test_a_view_costs_a_kernel_only_if_it_must(name):
     assert_close(interpret(plan, values)[y], fe.reference.evaluate(g, values)[y], HALF, 6e-3)
 
 
-@pytest.mark.parametrize("name", ["a slice of a transposed weight", "heads split and joined", "a group norm"])
+@pytest.mark.parametrize(
+    "name",
+    ["heads split and joined", "keys that heads and sequences share", "a slice of a transposed weight", "a group norm"],
+)
 def test_on_the_device(device, name):
     g = fe.Graph(io_data_type=HALF, device=device)
     verify(g, [GRAPHS[name][0](g)], tolerance=6e-3)
