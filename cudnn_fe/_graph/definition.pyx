@@ -101,7 +101,9 @@ cdef class Definition:
         node.name = values.get("name") or f"{stem or operation.tag.lower()}_{len(self.nodes)}"
         for port in operation.inputs:
             value = values.get(port.name)
-            if value is not None and not (type(value) is Tensor_attributes and (<Tensor_attributes>value).context is own):
+            if type(value) is Tensor_attributes and (<Tensor_attributes>value).context is own:
+                continue
+            if value is not None:
                 values[port.name] = adopt(node, port, value)
         results = []
         for output in operation.outputs:

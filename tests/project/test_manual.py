@@ -69,7 +69,7 @@ def test_without_a_gpu(run):
 def test_a_block_in_the_array_spelling(run, device):
     names = run(device=device)
     assert names["y"].shape == (2, 16, 64)
-    verify(names["g"], [names["y"]], {x: (-0.2, 0.2) for x in names["g"].tensors}, tolerance=6e-3)
+    verify(names["g"], [names["y"]], dict.fromkeys(names["g"].tensors, (-0.2, 0.2)), tolerance=6e-3)
 
 
 @sample("docs/api.md")
