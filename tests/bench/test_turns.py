@@ -24,7 +24,8 @@ def test_it(measure, benchmark, prepare):
 
 
 @pytest.mark.cudnn
-def test_turns(tmp_path):
+def test_turns(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # or the parts would not be timed
     parts = {"quick": ("", ""), "crashing": ("os._exit(3)", ""), "slow": ("time.sleep(0.5)", "assert False")}
     shutil.copy(turns.FOLDER / "conftest.py", tmp_path)
     for name, (prepare, after) in parts.items():
