@@ -416,12 +416,8 @@ class Plan(Launcher):
         return f"Plan(({inputs}) -> ({outputs}), {engines}, workspace_size={self.workspace_size}, path={self.path!r})"
 
     def _link(self, contents: PlanContents) -> None:
-        self._contents, placed, compiled, recipe = (
-            contents,
-            contents.placed,
-            contents.compiled,
-            contents.compiled.recipe,
-        )
+        self._contents, placed, compiled = contents, contents.placed, contents.compiled
+        recipe = compiled.recipe
         roles = {tensor: f"input {index}" for index, tensor in enumerate(contents.inputs)}
         roles |= {tensor: f"output {index}" for index, tensor in enumerate(contents.outputs)}
         kinds = {x: roles.get(x, "state" if Storage(x).is_state else "constant") for x in placed.arguments}

@@ -221,10 +221,11 @@ cdef class Buffer:
         self.require_within(start, len(data))
         self.write(data, len(data), start)
 
-    def read(self, size_t start, size_t size) -> bytes:
-        """Whatever wrote these bytes must have finished."""
+    def read(self, size_t start=0, size=None, bint waits=False) -> bytes:
+        """Unless it `waits` for the whole GPU, whatever wrote these bytes must have finished."""
+        size = self.size - start if size is None else size
         self.require_within(start, size)
-        return self.device.download(self.address + start, size, False)
+        return self.device.download(self.address + start, size, waits)
 
     cdef int require_within(self, size_t start, size_t size) except -1:
         if start > self.size or size > self.size - start:

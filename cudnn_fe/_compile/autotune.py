@@ -100,8 +100,7 @@ class ScratchArguments:
         call = _words(arguments, workspace)
         estimate = gpu_seconds(build.step_graph, call, 1, 1)
         results = [
-            np.frombuffer(buffer.read(0, x.size), np.uint8 if x.packed else numpy_type(x.data_type))
-            for buffer, x in outputs
+            np.frombuffer(buffer.read(), np.uint8 if x.packed else numpy_type(x.data_type)) for buffer, x in outputs
         ]
         repeats = max(1, min(_MOST_REPEATS, int(_ROUND_SECONDS / max(estimate, 1e-7))))
         samples = [values[:: len(values) // _COMPARED | 1].copy() for values in results]

@@ -32,7 +32,8 @@ class OwnedArray:
         """A copy as a NumPy array, once all work on the GPU has finished."""
         import numpy
 
-        return numpy.ndarray(self.shape, numpy_type(self._type), self._buffer.read(), strides=self._strides()).copy()
+        data = self._buffer.read(waits=True)
+        return numpy.ndarray(self.shape, numpy_type(self._type), data, strides=self._strides()).copy()
 
     def __repr__(self) -> str:
         return f"OwnedArray(shape={self.shape}, {self.type_name}, on GPU {self.device})"

@@ -335,7 +335,7 @@ def test_only_the_tables_of_attention_may_be_slices():
     o, _ = g.sdpa(q, k, v, generate_stats=False, use_padding_mask=True, paged_attention_max_seq_len_kv=128, **tables)
     o.set_output(True)
     g.build(modes(ours))
-    buffers = dict.fromkeys([q, k, v, o], 1 << 20) | dict.fromkeys(tables.values(), (1 << 20) + 4)
+    buffers = dict.fromkeys([q, k, v], 1 << 20) | {o: 1 << 30} | dict.fromkeys(tables.values(), (1 << 20) + 4)
     with pytest.raises(fe.NotSupportedError, match="built for a device profile"):
         g.execute(buffers)
     with pytest.raises(fe.BindingError, match="not a multiple of 16"):

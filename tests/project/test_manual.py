@@ -139,6 +139,12 @@ def test_a_cache(run, device):
         assert_near(scores, key.float() @ cache.float().mT)
 
 
+@pytest.mark.gpu
+@sample("docs/checks.md")
+def test_a_checked_plan(run):
+    assert run(g=product(0), inputs=None, outputs=None)["plan"].path == "replay"
+
+
 @sample("docs/serving.md")
 def test_starting_a_server(run, device):
     (plan,) = run(graphs=[product(device)])["plans"]
