@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 from math import prod
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -12,14 +13,15 @@ import numpy as np
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._compile.arguments import slot_of
 from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
-from cudnn_fe._cudnn.faults.fusion import inputs_of
 from cudnn_fe._graph.layout import Shape, row_major, strides_agree
 from cudnn_fe._graph.node import Node
+from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 from cudnn_fe._runtime.steps import ARGUMENT, Step
 
 # These, and the norms, write an element only when they are done with the input's element in the same place.
 _IN_PLACE = ("POINTWISE", "REDUCTION", "SOFTMAX", "GENSTATS", "BN_FINALIZE", "DBN_WEIGHT")
+_VIEWS = ("SLICE", "RESHAPE", "VIEW")
 _MOST_WORK = 100_000  # to decide whether two strided arrays meet
 
 
@@ -64,10 +66,11 @@ def may_share(plan: PlanContents, position: int, written: int, distance: int) ->
     output, whole = _Region.of(y, 0), _Region.of(x, distance)
     if not whole.meets(output) or _is_in_its_place(nodes, x, y, distance) or _is_in_its_place(nodes, y, x, -distance):
         return True
-    if x in placed.definition.written():
+    if x in placed.definition.written() or Storage(x).is_state or Storage(y).is_state:
         return False
-    reads = [(node, region) for node, region in _reads(nodes, x, whole) if region.meets(output)]
-    if not reads:
+    all_reads = list(_reads(nodes, x, whole))  # none if only a score modifier reads it
+    reads = [(node, region) for node, region in all_reads if region.meets(output)]
+    if all_reads and not reads:
         return True
     steps = compiled.step_graph.steps
     readers = _users(steps, position)
@@ -76,7 +79,7 @@ def may_share(plan: PlanContents, position: int, written: int, distance: int) ->
         if unfinished - {writer}:
             return False
         if unfinished:
-            own = _nodes_of(nodes, compiled, writer)
+            own = _nodes_of(nodes, compiled, writer, y)
             first = [(node, region) for node, region in reads if node in own]
             if not all(region.coincides(output) for _, region in first):
                 return False
@@ -99,7 +102,7 @@ def _is_in_its_place(nodes: Sequence[Node], x: Tensor, y: Tensor, distance: int)
 
 def _reads(nodes: Sequence[Node], x: Tensor, whole: _Region) -> Iterator[tuple[Node, _Region]]:
     for node in nodes:
-        inputs = inputs_of(node)
+        inputs = _inputs_of(node)
         if node.operation.tag == "SLICE" and inputs == [x] and whole.dim == x.dim:
             yield node, whole._replace(offset=whole.offset + node.attributes.get_offset(), dim=node.port("Y").dim)
         elif x in inputs or any(other.get_ragged_offset() is x for other in inputs + _outputs_of(node)):
@@ -119,30 +122,44 @@ def _earlier(steps: Sequence[Step], index: int) -> set[int]:
     return found
 
 
-def _nodes_of(nodes: Sequence[Node], compiled: CompiledGraph, step: int) -> dict[Node, None]:
-    """Those of a step, in order. Views belong to no step, and so are counted to each."""
+def _nodes_of(nodes: Sequence[Node], compiled: CompiledGraph, step: int, y: Tensor) -> dict[Node, None]:
+    """Those of a step, in order. A view belongs to no step, and so is counted to each that reads it or writes `y`."""
     parts = compiled.details.get("parts")
-    own = {index for index, _ in parts[step]["operations"]} if parts else range(len(nodes))
-    return dict.fromkeys(x for index, x in enumerate(nodes) if index in own or x.operation.tag in ("SLICE", "RESHAPE"))
+    listed = {index for index, _ in parts[step]["operations"]} if parts else range(len(nodes))
+    own, needed = [], {y}
+    for index, node in reversed(list(enumerate(nodes))):
+        if index in listed or (node.operation.tag in _VIEWS and node.port("Y") in needed):
+            own.append(node)
+            needed.update(_inputs_of(node))
+    return dict.fromkeys(reversed(own))
 
 
 def _works_in_place(nodes: dict[Node, None], first: set[Node], x: Tensor, y: Tensor) -> bool:
     """Whether one step needs each element of `x`, which the `first` nodes read, only where it writes that of `y`."""
-    reached: set[Tensor] = set()  # what follows from x
+    # What follows from x. Each has the only dims to which it may be broadcast: its own, or those it was reduced from.
+    reached: dict[Tensor, Shape | None] = {}
     beside = {x}  # what is read together with that
     for node in nodes:
-        read = [z for z in inputs_of(node) if z in reached or (z is x and node in first)]
-        if read and not _keeps_places(node, read, y):
+        if not (read := [z for z in _inputs_of(node) if z in reached or (z is x and node in first)]):
+            continue
+        if not _keeps_places(node, read, y):
             return False
-        if read:
-            reached.update(z for z in _outputs_of(node) if z.get_volume() <= y.get_volume())
-            beside.update(inputs_of(node))
+        origins = {reached.get(z, _significant(z.dim)) for z in read}
+        origin = origins.pop() if len(origins) == 1 and node.operation.tag not in _VIEWS else None
+        for z in _outputs_of(node):
+            if z.get_volume() < y.get_volume():
+                reached[z] = origin
+            elif z.get_volume() == y.get_volume():
+                reached[z] = _significant(z.dim)
+                if reached[z] != origin and any(other.get_volume() < y.get_volume() for other in read):
+                    return False
+        beside.update(_inputs_of(node))
     behind = {y}
     for node in reversed(nodes):
         if not behind.isdisjoint(_outputs_of(node)):
             if node.operation.tag == "REDUCTION" and node.port("Y") is y:  # it may be cleared first
                 return False
-            behind.update(inputs_of(node))
+            behind.update(_inputs_of(node))
     return not behind.isdisjoint(beside)  # or else the two need not be in one loop
 
 
@@ -152,11 +169,25 @@ def _keeps_places(node: Node, read: Sequence[Tensor], y: Tensor) -> bool:
         return not read[0].is_virtual
     if tag == "RESHAPE":
         return _is_row_major(read[0]) and _is_row_major(outputs[0])
+    if tag == "VIEW":  # it must only reshape
+        view, before = node.attributes, read[0].dim
+        order = [axis for axis in view.axes or () if before[axis] > 1]
+        return order == sorted(order) and prod(before) == prod(view.dim) == prod(view.expanded)
     if tag == "SDPA":  # a tile of queries is loaded before its results are stored
         return read == [node.port("Q")] and y is node.port("O")
     if tag == "POINTWISE" and outputs[0].get_volume() > y.get_volume():
         return False
     return tag in _IN_PLACE or "NORM" in tag
+
+
+def _inputs_of(node: Node) -> list[Tensor]:
+    """As they were given: validation puts another tensor in the place of one whose rank it raises."""
+    return [x for port in node.operation.inputs for x in port.tensors(getattr(node.declared, port.name))]
+
+
+def _significant(dim: Shape) -> Shape:
+    """Without the leading axes of size 1, which broadcasting adds freely."""
+    return tuple(dropwhile(lambda size: size == 1, dim))
 
 
 def _outputs_of(node: Node) -> list[Tensor]:

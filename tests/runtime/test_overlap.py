@@ -2,11 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 from support import FLOAT, HALF, assert_close, from_gpu, nhwc, profile, random_inputs, to_gpu
 
 import cudnn_fe as fe
 import cudnn_fe.compat as cudnn
+from cudnn_fe._compile.sharing import may_share
 
 BASE, APART = 1 << 40, 1 << 30
 ROWS, HEADS = [16, 64], [1, 2, 64, 64]
@@ -48,6 +50,8 @@ SAFE = {
     "residual and norm": (ROWS, residual_and_norm),
     "running mean": ([1, 8, 1, 1], running_mean),
     "another result's input": (ROWS, two_results),
+    "a group norm": (ROWS, lambda g, x: g.groupnorm(x, 4)),
+    "a residual, and a view for an earlier part": ([64, 64], lambda g, x: layer(g, g.tanh(layer(g, x.T))) + x),
     "queries": (HEADS, lambda g, x: attention(g, [x, g.tensor(HEADS), g.tensor(HEADS)])),
 }
 UNSAFE = {
@@ -61,6 +65,22 @@ UNSAFE = {
     "broadcast": ([1, 64], lambda g, x: (g.exp(x), g.add(x, g.tensor(ROWS)))),
     "read by another part": (ROWS, lambda g, x: (g.exp(x), layer(g, x))),
     "unrelated": (ROWS, lambda g, x: (g.exp(g.tensor(ROWS)), g.abs(x))),
+    "beside its transpose": ([8, 8], lambda g, x: x + x.T),
+    "beside its first row": (ROWS, lambda g, x: x - x[0]),
+    "beside a transposed result": ([8, 8], lambda g, x: x + g.exp(x).T),
+    "beside its sums, turned": ([8, 8], lambda g, x: x - x.sum(1)),
+    "beside sums of other groups": ([2, 2, 16], lambda g, x: x - x.reshape(4, 2, 8).sum((0, 2), keepdims=True)),
+    "permuted": ([8, 8], lambda g, x: x.T),
+    "reversed": (ROWS, lambda g, x: x + x[:, ::-1]),
+    "a table": (ROWS, lambda g, x: x + x[g.tensor([16], data_type="int32")]),
+    "a running sum": (ROWS, lambda g, x: x.cumsum(1)),
+    "shifted": (ROWS, lambda g, x: x + g.pad(x[:-1], [(1, 0), (0, 0)])),
+    "broadcast from a lower rank": ([64], lambda g, x: (g.exp(x), g.add(x, g.tensor(ROWS)))),
+    "within a score modifier": (
+        HEADS,
+        lambda g, x: g.sdpa(*(g.tensor(HEADS) for _ in range(3)), score_mod=lambda g, scores: scores + x)[0],
+    ),
+    "a source": (ROWS, lambda g, x: g.index_copy(g.tensor(ROWS), 0, g.tensor([16], data_type="int32"), x)),
 }
 
 
@@ -126,6 +146,15 @@ def test_arrays_may_interleave_and_slices_leave_room():
 def test_a_piece_of_a_concatenation_may_lie_in_its_place(promise):
     plan = compiled(ROWS, lambda g, x: g.concatenate([g.exp(x), x], axis=0, **promise))
     assert [is_accepted(plan.execute, *over_first_input(plan, x)) for x in (-2048, -1024)] == [True, False]
+
+
+@pytest.mark.cudnn
+def test_a_state_shares_with_nothing():
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    state, x = g.state(np.zeros(ROWS, np.float16)), g.tensor(ROWS)
+    plan = g.compile([x], [y := state + x])._contents  # a state on the host has no address for a call to meet
+    position = plan.placed.arguments.index
+    assert may_share(plan, position(x), position(y), 0) and not may_share(plan, position(state), position(y), 0)
 
 
 @pytest.mark.cudnn
