@@ -120,6 +120,7 @@ HOST_TIME = {
     "jit": "a `jit` function",
 }
 FORMS = {"dict": "`execute(dict)`", "tensor_uids": "`tensor_uids=`", "tensor_uids, rotating": "the same, rotating"}
+DEFINING = {"peer": "peer", "ours": "cudnn_fe", "ours, with operators": "cudnn_fe, with operators"}
 IMPORTS = {"peer": "peer", "ours": "cudnn_fe", "ours, and a first Graph": "cudnn_fe, and a first `Graph`"}
 MODEL_WAYS = {
     "ours": "cudnn_fe",
@@ -146,10 +147,6 @@ def drop_in(library: str) -> list[Line]:
     return [(label, "drop-in", f"{library}, {form}") for form, label in FORMS.items()]
 
 
-def defining(way: str) -> list[Line]:
-    return [("defining and validating", "defining and validating", way)]
-
-
 def builds(way: str) -> list[Line]:
     return [
         ("a first build", "first build", way),
@@ -174,7 +171,7 @@ BLOCKS: dict[str, Block] = {
         ratio_table(ratios.COMPAT),
     ),
     "builds": together(
-        grid("Peer / cudnn_fe, microseconds", defining("peer"), defining("ours")),
+        grid("Defining and validating, microseconds", ways("defining and validating", DEFINING)),
         grid("Peer / cudnn_fe, milliseconds", builds("peer"), builds("ours"), unit=MILLISECONDS),
         grid("Milliseconds", ways("import", IMPORTS), unit=MILLISECONDS),
         ratio_table(ratios.BUILDS),

@@ -86,6 +86,9 @@ COMPAT = {
 }
 BUILDS = {
     "defining and validating against the peer": Ratio(against("defining and validating", "peer", "ours"), 8),
+    "defining with operators against the peer": Ratio(
+        against("defining and validating", "peer", "ours, with operators"), 8
+    ),
     "a first build against the peer": Ratio(against("first build", "peer", "ours"), 1),
     "building again against the peer": Ratio(against("build again", "peer", "ours"), 100),
     "building in a new process against the peer": Ratio(against("build in a new process", "peer", "ours"), 5),

@@ -19,6 +19,7 @@ class Workload:
     ours: Callable  # (graph, *input tensors) -> the output tensor
     peer: Callable
     pytorch: Callable  # (*input arrays) -> the output
+    with_operators: Callable | None = None  # as `ours`, for a graph that has something to spell with them
 
     def describe(self, arrays, types):
         return [(list(x.shape), list(x.stride()), types[x.dtype], not x.is_cuda) for x in arrays]

@@ -16,6 +16,7 @@ def matmul(m, n):
         lambda g, a, b: g.matmul(a, b),
         lambda g, a, b: g.matmul(a, b),
         torch.matmul,
+        lambda g, a, b: a @ b,
     )
 
 
@@ -27,6 +28,7 @@ def conv(batch, channels):
         lambda g, x, w, b: g.relu(g.add(g.conv_fprop(x, w, **geometry), b)),
         lambda g, x, w, b: g.relu(g.add(g.conv_fprop(x, w, **geometry), b)),
         lambda x, w, b: F.relu(F.conv2d(x, w, b.view(-1), padding=1)),
+        lambda g, x, w, b: g.relu(g.conv_fprop(x, w, **geometry) + b),
     )
 
 
@@ -37,6 +39,7 @@ SMALL = {
         lambda g, a, b, bias: g.gelu(g.add(g.matmul(a, b), bias)),
         lambda g, a, b, bias: g.gelu(g.add(g.matmul(a, b), bias)),
         lambda a, b, bias: F.gelu(a @ b + bias),
+        lambda g, a, b, bias: g.gelu(a @ b + bias),
     ),
     "rmsnorm": Workload(
         lambda: [random(16, 4096, 1, 1), random(1, 4096, 1, 1), torch.full((1, 1, 1, 1), 1e-5), random(16, 4096, 1, 1)],

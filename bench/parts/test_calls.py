@@ -81,16 +81,23 @@ def test_with_gpu_time(measure, turn, name, way):
     measure("with GPU time", name, way, run, calls=count, rounds=rounds, before=pause)
 
 
-@pytest.mark.parametrize("way", ["peer", "ours"])
-@pytest.mark.parametrize("name", SMALL)
+SPELLINGS = {
+    (name, way): spelling
+    for name, x in SMALL.items()
+    for way, spelling in [("peer", x.peer), ("ours", x.ours), ("ours, with operators", x.with_operators)]
+    if spelling is not None
+}
+
+
+@pytest.mark.parametrize(("name", "way"), SPELLINGS)
 def test_defining(measure, turn, name, way):
-    workload, is_ours = SMALL[name], way == "ours"
+    workload, spelling, is_ours = SMALL[name], SPELLINGS[name, way], way != "peer"
     described = workload.describe(contenders(name).arrays, OUR_TYPES if is_ours else PEER_TYPES)
 
     def run(count):
         for _ in range(count):
             g = our_graph() if is_ours else peer_graph()
-            workload.define(g, workload.ours if is_ours else workload.peer, described)
+            workload.define(g, spelling, described)
             g.validate()
 
     measure("defining and validating", name, way, run, calls=10, rounds=11)

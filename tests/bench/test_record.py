@@ -66,6 +66,13 @@ def test_small_workloads_share_a_ratio_and_large_ones_stand_alone():
     assert ratios.ratios_of({"with GPU time": ways}) == {name: 4, f"{name}: large conv": 1.5}
 
 
+def test_operators_are_compared_on_the_workloads_that_have_them():
+    ways = {"peer": {"matmul": 18, "decode": 50}, "ours": {"matmul": 1, "decode": 25}}
+    assert list(ratios.ratios_of({"defining and validating": ways}).values()) == [6]
+    ways["ours, with operators"] = {"matmul": 2}
+    assert ratios.ratios_of({"defining and validating": ways})["defining with operators against the peer"] == 9
+
+
 def test_recording_a_part_keeps_the_others(root):
     before = record.load(root)
     save_imports(root, ours=0.0005)
