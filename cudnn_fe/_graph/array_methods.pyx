@@ -1,5 +1,7 @@
 """The operators and methods that tensors share with arrays. `_ops/arrays` says which nodes each adds."""
 
+from cudnn_fe._backend.errors import ArgumentTypeError
+
 cimport cython
 
 FUNCTIONS = {}  # filled by `eager.tensor_method`
@@ -80,6 +82,10 @@ cdef class ArrayMethods:
 
     def __getitem__(self, key):
         return FUNCTIONS["subscript"](self, key)
+
+    def __contains__(self, value):
+        """Or else Python would add a view of each row, and find none identical."""
+        raise ArgumentTypeError("a tensor has no values until a plan runs, so `in` cannot search it; see Graph.cmp_eq")
 
     def astype(self, dtype):
         """The values in another type. Reals become integers by rounding towards zero."""

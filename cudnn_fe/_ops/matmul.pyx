@@ -21,11 +21,14 @@ cdef class ProductNode(Node):
         """The dims of A @ B, once they and the overrides are known to agree."""
         self.expect_rank("A", 2, 8)
         self.expect_rank("B", 2, 8)
-        cdef Py_ssize_t axis, rank = max(len(self.port("A").dim), len(self.port("B").dim))
-        self.raise_rank("A", rank)
-        self.raise_rank("B", rank)
-        self.expect_same("A", rank - 1, "B", rank - 2)
         cdef tuple a = self.port("A").dim, b = self.port("B").dim
+        cdef Py_ssize_t axis, rank = max(len(a), len(b))
+        if len(a) != len(b):
+            self.raise_rank("A", rank)
+            self.raise_rank("B", rank)
+            a, b = self.port("A").dim, self.port("B").dim
+        if a[rank - 1] != b[rank - 2]:
+            self.expect_same("A", rank - 1, "B", rank - 2)
         for axis in range(rank - 2):
             shares_heads = rank == 4 and axis == 1 and a[axis] % b[axis] == 0  # grouped-query attention
             if a[axis] != 1 and b[axis] != 1 and not shares_heads:

@@ -85,23 +85,25 @@ cdef class PointwiseNode(Node):
 
     cpdef int infer(self) except -1:
         cdef Tensor_attributes tensor, model = None, out = self.port("OUT_0")
-        cdef tuple ports = INPUTS[:self.function.arity]
-        cdef Py_ssize_t rank = 0
-        for port in ports:
-            tensor = self.port(port)
+        cdef Py_ssize_t index, rank = 0, arity = self.function.arity
+        cdef list operands = [self.port(INPUTS[index]) for index in range(arity)]
+        for tensor in operands:
             rank = max(rank, len(tensor.dim) if tensor.value is None else 0)
         rank = rank or len(out.dim) or 1
         self.expect_rank("OUT_0", 0, 8)
-        for port in ports:
-            self.raise_rank(port, rank)
-        dim = self.broadcast(ports)
+        for index in range(arity):
+            if len((<Tensor_attributes>operands[index]).dim) != rank:
+                self.raise_rank(INPUTS[index], rank)
+                operands[index] = self.port(INPUTS[index])
+        dim = self.broadcast(operands)
         self.expect_dim("OUT_0", dim)
-        for port in reversed(ports):
-            tensor = self.port(port)
+        for tensor in operands:
             if tensor.value is None and (tensor.dim is dim or tensor.dim == dim) and not repeats(tensor):
-                model = model if overlapping_axes(dim, tensor.stride) else tensor
+                if not overlapping_axes(dim, tensor.stride):
+                    model = tensor
+                    break
         if model is None:
-            model = self.port("IN_0")
+            model = operands[0]
             self.default_stride("OUT_0", order_of(dim, model.dim, model.stride))
         else:
             self.default_stride("OUT_0", model.stride)
@@ -111,15 +113,16 @@ cdef class PointwiseNode(Node):
                 self.fail(f"axis is {axis}, but IN_0 has rank {rank}")
             self.attributes.values["axis"] = axis % rank
 
-    cdef tuple broadcast(self, tuple ports):
-        cdef tuple dim = self.port(ports[0]).dim, other
-        cdef Py_ssize_t axis
-        for port in ports[1:]:
-            other = self.port(port).dim
+    cdef tuple broadcast(self, list operands):
+        cdef tuple dim = (<Tensor_attributes>operands[0]).dim, other
+        cdef Py_ssize_t axis, index
+        for index in range(1, len(operands)):
+            other = (<Tensor_attributes>operands[index]).dim
             if other is not dim and other != dim:
                 for axis in range(len(dim)):
                     if dim[axis] != other[axis] and dim[axis] != 1 and other[axis] != 1:
-                        self.expect_same([p for p in ports if self.port(p).dim[axis] != 1][0], axis, port, axis)
+                        earlier = 0 if operands[0].dim[axis] != 1 else 1
+                        self.expect_same(INPUTS[earlier], axis, INPUTS[index], axis)
                 dim = tuple([other[axis] if dim[axis] == 1 else dim[axis] for axis in range(len(dim))])
         return dim
 

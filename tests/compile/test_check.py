@@ -118,6 +118,7 @@ OTHERS = {
     "FP8": fp8_product,
     "INT8": integers,
     "a view": lambda g: g.matmul(g.slice(g.tensor([40, 96]), slices=[(8, 40), (32, 96)]), g.tensor([64, 48])),
+    "views in logical order": lambda g: g.tensor([3, 32, 64])[1] @ g.tensor([4, 12, 64]).flatten(0, 1).T,
     "groups of heads": lambda g: g.matmul(g.tensor([2, 6, 8, 16]), g.tensor([2, 3, 16, 8])),
     "a depthwise convolution": lambda g: g.conv_fprop(nhwc(g, [3, 16, 9, 9]), nhwc(g, [16, 1, 3, 3]), padding=[2, 1]),
     "a dilated convolution": lambda g: g.conv_fprop(nhwc(g, [1, 8, 19, 9]), nhwc(g, [8, 8, 3, 1]), dilation=[3, 1]),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from cudnn_fe._backend import limits
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError, OutOfRangeError
 from cudnn_fe._graph.tensor import Tensor_attributes
 
@@ -33,10 +34,17 @@ def integer(value: Any, what: str) -> int:
     raise ArgumentTypeError(f"{what} must be an integer, not {type(value).__name__} {value!r:.60}")
 
 
+def is_sequence(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return True
+    is_vector = type(value).__name__ == "ndarray" and value.ndim == 1
+    return (is_vector or isinstance(value, range)) and len(value[: limits.NODES]) < limits.NODES
+
+
 def integers(values: Any, what: str) -> list[int]:
     """From one integer or a sequence of them, which may be the only one of a function's `*arguments`."""
-    values = values if isinstance(values, (tuple, list)) else (values,)
-    if len(values) == 1 and isinstance(values[0], (tuple, list)):
+    values = values if is_sequence(values) else (values,)
+    if len(values) == 1 and is_sequence(values[0]):
         values = values[0]
     return [integer(value, what) for value in values]
 

@@ -19,6 +19,7 @@ cdef object INT8 = DataType.INT8, UINT8 = DataType.UINT8, INT32 = DataType.INT32
 cdef tuple WHOLE = (BIT, BOOL, DataType.INT4, INT8, UINT8, INT32, INT64)  # from the narrowest
 cdef Operation POINTWISE = operation_of(Pointwise_attributes), MATMUL = operation_of(Matmul_attributes)
 cdef tuple INPUTS = ("IN_0", "IN_1", "IN_2")
+cdef dict STEMS = {mode.name: mode.name.lower() for mode in PointwiseMode}
 cdef dict MODES = {
     symbol: PointwiseMode[mode]
     for symbol, mode in {
@@ -47,7 +48,7 @@ cdef object operand(object value, str what):
     for kind in (bool, int, float):
         if isinstance(number, kind):
             return kind(number)
-    raise wrong_type(value, what, "a number or a tensor; see Graph.tensor_like and Graph.constant")
+    raise wrong_type(value, what, "a number or a tensor (see Graph.tensor_like and Graph.constant)")
 
 
 cdef object whole_type(tuple operands):
@@ -105,7 +106,7 @@ cdef Tensor_attributes pointwise(Builder graph, object mode, tuple operands, tup
     cdef Py_ssize_t index
     for index in range(len(operands)):
         values[INPUTS[index]] = int(operands[index]) if type(operands[index]) is bool else operands[index]
-    return add_node(graph, POINTWISE, values, types, mode._name_.lower())
+    return add_node(graph, POINTWISE, values, types, STEMS[mode._name_])
 
 
 cdef tuple condition_types(Builder graph, tuple operands):
@@ -150,7 +151,7 @@ def logic(Builder graph, x, str symbol, *others):
 def product(Builder graph, tensor, a, b):
     for x in (a, b):
         if not isinstance(x, Tensor_attributes):
-            raise wrong_type(x, "an operand of @", "a tensor; see Graph.tensor_like and Graph.constant")
+            raise wrong_type(x, "an operand of @", "a tensor (see Graph.tensor_like and Graph.constant)")
     cdef tuple left = a.shape, right = b.shape
     if max(len(left), len(right)) == 4 and min(len(left), len(right)) >= 3:  # where `matmul` also groups heads
         if left[-3] != right[-3] and 1 not in (left[-3], right[-3]):

@@ -8,7 +8,7 @@ from math import prod
 from cudnn_fe._backend import limits
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.eager import tensor_method
-from cudnn_fe._ops.arrays.arguments import axes_of, axis_of, integer, integers, shape_of
+from cudnn_fe._ops.arrays.arguments import axes_of, axis_of, integer, integers, is_sequence, shape_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ def split(g: Subgraph, x: Tensor, sizes: object, axis: object) -> tuple[Tensor, 
     ranges = list(map(range, shape_of(x)))
     place = axis_of(axis, len(ranges))
     whole = ranges[place]
-    if isinstance(sizes, (tuple, list)):
+    if is_sequence(sizes):
         lengths = integers(sizes, "a size")
         if sum(lengths) != len(whole) or min(lengths) < 1:
             raise InvalidGraphError(f"axis {place} has size {len(whole)}, so it cannot be split into {lengths}")

@@ -75,6 +75,9 @@ cdef class ViewNode(Node):
             dim, stride = tuple([dim[axis] for axis in axes]), tuple([stride[axis] for axis in axes])
         return dim, stride, first
 
+    cdef bint gives_condition(self) except -1:
+        return self.port("X").is_condition
+
     cpdef int expand(self, graph, target) except -1:
         if self.port("Y").base is None:
             self.refuse("within one fusion, a view must be of an input, have no gaps or repeats, and be no output")

@@ -95,7 +95,8 @@ WRONG = {
     "A has size 4 on axis 2, but B has size 3": lambda g, x: x @ x,
     "cannot broadcast the batches": lambda g, x: g.tensor([1, 4, 3, 3]) @ x,
     "an operand of @ must be a tensor": lambda g, x: 2 @ x,
-    "must be a number or a tensor; see Graph.tensor_like": lambda g, x: np.ones(4) * x,
+    r"must be a number or a tensor \(see Graph.tensor_like": lambda g, x: np.ones(4) * x,
+    "`in` cannot search it": lambda g, x: 0 in x,
     "belongs to another graph": lambda g, x: x + fe.Graph().tensor([4]),
     "belongs to no graph": lambda g, x: -fe.Tensor_attributes(),
     "no longer exists": lambda g, x: -fe.Graph().tensor([4]),
@@ -145,7 +146,7 @@ def test_a_wrong_call_raises_and_adds_nothing(g, message):
 def test_a_condition_is_no_bool_and_equality_is_identity(g):
     x, y = g.tensor([4]), g.tensor([4])
     assert g.cmp_gt(x, y) and x + y and x == x != y and {x: 1, y: 2}[y] == 2
-    for condition in (x > 0, ~(x < y), (x >= 1)[:2], (x <= 1).max(), g.cmp_eq(x, y)):
+    for condition in (x > 0, ~(x < y), (x >= 1)[:2], (x <= 1).max(), g.cmp_eq(x, y), g.cmp_eq(x, y)[0]):
         with pytest.raises(TypeError, match="neither true nor false"):
             bool(condition)
 
@@ -154,6 +155,13 @@ def test_numbers_of_every_kind_and_tensors_as_objects(g):
     x = g.tensor([4], data_type="int32")
     assert [y.dtype for y in (np.int64(2) * x, np.float32(2) * x, fe.Tensor_attributes(2) * x)] == [INT32, FLOAT, INT32]
     assert np.array([x, x]).shape == (2,) and len(definition_of(g).nodes) == 3
+
+
+def test_sizes_and_axes_may_be_a_range_or_an_array(g):
+    x = g.tensor([2, 3, 4])
+    results = x.reshape(np.array([6, 4])), x.permute(np.argsort([2, 0, 1])), x.sum(range(1, 3)), x.permute(range(3))
+    assert [y.shape for y in results] == [(6, 4), (3, 4, 2), (2,), (2, 3, 4)]
+    assert [y.shape for y in x.split(np.array([1, 2]), 1)] == [(2, 1, 4), (2, 2, 4)]
 
 
 def test_the_layout_of_a_view_is_no_part_of_its_meaning():
