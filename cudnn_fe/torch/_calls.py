@@ -1,0 +1,53 @@
+"""The arguments and results of a module's call, as flat lists of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.utils import _pytree as pytree
+
+import cudnn_fe as fe
+
+PLAIN = (type(None), bool, int, float, str)
+
+
+class Results(NamedTuple):
+    """What a module returns, with `...` for each tensor among the leaves."""
+
+    structure: pytree.TreeSpec
+    leaves: list[Any]
+
+    def filled(self, tensors: Sequence[Any]) -> Any:
+        remaining = iter(tensors)
+        return self.structure.unflatten([next(remaining) if x is ... else x for x in self.leaves])
+
+
+def tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [x for x in pytree.tree_leaves(tree) if isinstance(x, torch.Tensor)]
+
+
+def with_tensors(tree: Any, tensors: Sequence[torch.Tensor]) -> Any:
+    remaining = iter(tensors)
+    return pytree.tree_map_only(torch.Tensor, lambda _: next(remaining), tree)
+
+
+def signature(value: Any, tensors: list[torch.Tensor]) -> Hashable:
+    """All of an argument that a plan is made for. Its tensors are appended, in the order of `tensors_in`."""
+    if isinstance(value, torch.Tensor):
+        if value.requires_grad and torch.is_grad_enabled():
+            raise fe.NotSupportedError("an input requires a gradient, but plans only infer; use torch.no_grad()")
+        tensors.append(value)
+        return value.shape, value.stride(), value.dtype
+    kind = type(value)
+    if kind is tuple or kind is list:
+        return tuple([signature(x, tensors) for x in value])
+    if kind is dict:
+        return tuple([(name, signature(x, tensors)) for name, x in value.items()])
+    if isinstance(value, PLAIN):
+        return repr(value)  # which tells 1 from 1.0 and True
+    leaves, structure = pytree.tree_flatten(value)
+    if structure.is_leaf():
+        raise fe.BindingError(f"an argument is a {kind.__name__}, which is no tensor, number or container of them")
+    return str(structure), signature(leaves, tensors)

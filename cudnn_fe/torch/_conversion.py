@@ -1,0 +1,164 @@
+"""Builds a graph of ours from the nodes of an exported one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any
+
+import torch
+from torch.fx import Node, map_arg
+
+import cudnn_fe as fe
+from cudnn_fe.torch._constants import SharedArrays
+from cudnn_fe.torch._converters import CONVERTERS
+from cudnn_fe.torch._converters.registry import TYPES, Context, Tensor, require
+from cudnn_fe.torch._nodes import arguments, example, is_call, is_dense, source_line
+
+aten = torch.ops.aten
+_WRITES = (aten.index_copy, aten.index_put, aten.scatter, aten.slice_scatter, aten.select_scatter)
+
+
+@dataclass
+class Converted:
+    graph: fe.Graph
+    inputs: list[Tensor]
+    outputs: list[Tensor]
+    float_cores: set[str]
+
+    def compile(self, **options: Any) -> fe.Plan:
+        """A plan has one setting for TF32, so it is allowed only if PyTorch allows it for all that the graph has."""
+        switches: dict[str, Any] = {"matmul": torch.backends.cuda.matmul, "conv": torch.backends.cudnn.conv}  # type: ignore[attr-defined]
+        allow_tf32 = all(switches[kind].fp32_precision == "tf32" for kind in self.float_cores)
+        return self.graph.compile(self.inputs, self.outputs, **{"allow_tf32": allow_tf32, **options})
+
+
+class Conversion:
+    """Declare the inputs, add the nodes in order, and finish. `refused` has each node that could not be added."""
+
+    def __init__(self, known: Mapping[Node, Any], device: int | fe.DeviceProfile, arrays: SharedArrays) -> None:
+        self.g = fe.Graph(io_data_type=fe.DataType.FLOAT, device=device)
+        self.refused: dict[Node, str] = {}
+        self._context, self._values = Context(self.g, arrays), dict(known)
+        self._inputs: list[Tensor] = []
+        self._states: list[tuple[Tensor, Node]] = []  # those that are replaced whole, and their new values
+        self._results: set[Tensor] = set()  # which may become outputs as they are
+
+    def add_input(self, node: Node, like: torch.Tensor) -> None:
+        require(like.dtype in TYPES, f"an input has the type {like.dtype}")
+        require(like.numel(), "an input is empty")
+        self._values[node] = self.g.tensor(tuple(like.shape) or (1,), like.stride() or (1,), like.dtype, name=node.name)
+        self._inputs.append(self._values[node])
+
+    def add_weight(self, node: Node, array: torch.Tensor) -> None:
+        """One that may change between calls."""
+        self._values[node] = self.g.constant(torch.atleast_1d(array))
+
+    def add_state(self, node: Node, array: torch.Tensor, name: str, new: Node) -> None:
+        state = self.g.state(torch.atleast_1d(array), name)
+        if _is_written_in_place(node, new):
+            self._values[node] = state
+        else:
+            self._values[node] = state.astype(state.dtype)  # a copy, which outlasts the write
+            self._states.append((state, new))
+
+    def add_nodes(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            if node.op != "call_function" or node in self._values:
+                continue
+            try:
+                self._values[node] = self._converted(node)
+            except (fe.NotSupportedError, fe.InvalidGraphError) as error:
+                self.refused[node] = str(error)
+                self._values[node] = self._stand_in(example(node))
+
+    def finish(self, outputs: Iterable[Node]) -> Converted:
+        if self.refused:
+            raise fe.NotSupportedError(f"the model has operations that cannot be converted:\n{report(self.refused)}")
+        tensors = [self._output(node) for node in outputs]
+        for state, new in self._states:
+            value = self._context.tensor(self._values[new])
+            self.g.index_copy(state, 0, self.g.arange(state.shape[0]), value.astype(state.dtype))
+        return Converted(self.g, self._inputs, tensors, self._context.float_cores)
+
+    def _converted(self, node: Node) -> Any:
+        c, converter = self._context, CONVERTERS.get(node.target)
+        if converter is None:
+            raise fe.NotSupportedError("it has no converter")
+        for x in (node, *node.all_input_nodes):
+            if problem := None if x in self._values and self._values[x] is not None else _problem(example(x)):
+                raise fe.NotSupportedError(problem)
+        c.node = node
+        values = map_arg(arguments(node), self._values.__getitem__ if converter.takes_constants else self._tensor)
+        result = converter.function(c, *values)
+        if not isinstance(result, Tensor):
+            return result
+        if result.shape != (c.shape or (1,)):
+            result = c.cast(result, c.dtype).reshape(c.shape)
+        if not self._may_stay_wide(node):
+            result = c.cast(result, c.dtype)
+        return result
+
+    def _tensor(self, node: Node) -> Any:
+        value = self._values[node]
+        return self._context.tensor(value) if isinstance(value, torch.Tensor) else value
+
+    def _may_stay_wide(self, node: Node) -> bool:
+        """Within an epilogue nothing is stored, so nothing need be rounded to 16 bits."""
+        if len(node.users) != 1 or not example(node).is_floating_point() or not _computes(node):
+            return False
+        (reader,) = node.users
+        is_epilogue = reader.target in CONVERTERS and CONVERTERS[reader.target].is_epilogue
+        return is_epilogue and all(x is node or x in self._values for x in reader.all_input_nodes)
+
+    def _stand_in(self, like: Any) -> Any:
+        """In the place of a refused node's result, so that the nodes after it are tried too."""
+        if isinstance(like, (tuple, list)):
+            return [self._stand_in(x) for x in like]
+        return None if _problem(like) or like is None else self.g.tensor(tuple(like.shape) or (1,), data_type=like.dtype)
+
+    def _output(self, node: Node) -> Tensor:
+        like, x = example(node), self._context.tensor(self._values[node])
+        stride = like.stride() if is_dense(like) else torch.empty(like.shape, device="meta").stride()
+        return x.astype(like.dtype).set_stride(stride or (1,)).set_output(True)
+
+
+def report(refused: Mapping[Node, str]) -> str:
+    """A line for each operation, reason and source line."""
+    causes = {x: reason for x, reason in refused.items() if x.target is not getitem or x.args[0] not in refused}
+    lines = (f"  {getattr(x.target, '__name__', x.target)}: {reason}, at {source_line(x)}" for x, reason in causes.items())
+    return "\n".join(dict.fromkeys(lines))
+
+
+def _computes(node: Node) -> bool:
+    """Not a cast, whose rounding the model asks for."""
+    return not is_call(node, aten._to_copy, aten.copy, torch.ops.prims.convert_element_type)
+
+
+def _problem(like: Any) -> str | None:
+    """Why no tensor of ours can be like this example."""
+    if like is None or isinstance(like, (tuple, list)):
+        return next(filter(None, map(_problem, like or ())), None)
+    if not isinstance(like, torch.Tensor) or not all(isinstance(size, int) for size in like.shape):
+        return "a number or a shape depends on the data"
+    return None if like.dtype in TYPES else f"it works on {like.dtype}"
+
+
+def _is_written_in_place(state: Node, new: Node) -> bool:
+    """Whether the new value comes from the old by writes alone, and nothing else reads what they overwrite."""
+    while new is not state:
+        if not is_call(new, *_WRITES) or not _writes_a_part(new):
+            return False
+        new = new.args[0]  # type: ignore[assignment]
+        if len(new.users) != 1:
+            return False
+    return True
+
+
+def _writes_a_part(write: Node) -> bool:
+    """Whether its converter gives one `index_copy` or `scatter` of the tensor itself."""
+    if is_call(write, aten.index_put):
+        indices = [example(x) for x in arguments(write)[1] if x is not None]
+        return len(indices) == 1 and indices[0].dtype is not torch.bool
+    return not is_call(write, aten.slice_scatter) or example(write.args[1]).shape != example(write).shape

@@ -1,0 +1,116 @@
+"""A module as a graph of ATen operations without side effects, by `torch.export`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.fx import Graph, Node
+from torch.utils import _pytree as pytree
+
+import cudnn_fe as fe
+from cudnn_fe.torch._calls import PLAIN, Results, tensors_in, with_tensors
+from cudnn_fe.torch._converters import CONVERTERS
+
+aten = torch.ops.aten
+# PyTorch has these decompositions, but does not use them by default.
+_ALSO_DECOMPOSED = [
+    aten._adaptive_avg_pool2d,
+    aten._native_batch_norm_legit,
+    aten.native_group_norm,
+    aten.native_layer_norm,
+    aten.reflection_pad1d,
+    aten.reflection_pad2d,
+    aten.replication_pad1d,
+    aten.replication_pad2d,
+    aten.upsample_bicubic2d,
+    aten.upsample_bilinear2d,
+    aten.upsample_linear1d,
+    aten.upsample_nearest1d,
+    aten.upsample_nearest2d,
+    aten.upsample_nearest3d,
+    aten.var_mean,
+]
+
+
+@dataclass
+class Exported:
+    """The graph's output lists the results, and then the new value of each of `mutated`."""
+
+    graph: Graph
+    inputs: list[Node]
+    weights: dict[Node, torch.Tensor]  # parameters, buffers and other tensors that the module holds
+    mutated: dict[Node, str]  # inputs and weights, with their names
+    results: Results
+
+    @property
+    def outputs(self) -> list[Node]:
+        return list(self.graph.output_node().args[0])  # type: ignore[arg-type]
+
+
+class _Flat(torch.nn.Module):
+    """Takes and returns only tensors, so that export need not know the model's containers."""
+
+    def __init__(self, model: torch.nn.Module, arguments: Callable[[Sequence[torch.Tensor]], Any]) -> None:
+        super().__init__()
+        self.model, seen = model, []
+
+        def call(tensors: Sequence[torch.Tensor]) -> list[Any]:
+            args, kwargs = arguments(tensors)
+            leaves, structure = pytree.tree_flatten(self.model(*args, **kwargs))
+            seen.append(Results(structure, [... if isinstance(x, torch.Tensor) else x for x in leaves]))
+            return leaves
+
+        self.call, self.results = call, lambda: seen[-1]
+
+    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return tuple(x for x in self.call(tensors) if isinstance(x, torch.Tensor))
+
+
+def export(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exported:
+    flat = _Flat(model, lambda tensors: with_tensors((args, kwargs), tensors))
+    with torch.inference_mode(False), torch.no_grad():
+        # Export would take a tensor that is passed twice for one input.
+        examples = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors_in((args, kwargs))]
+        try:
+            program = torch.export.export(flat, tuple(examples), strict=False).run_decompositions(_decompositions())
+        except Exception as error:
+            raise fe.NotSupportedError(f"torch.export cannot trace the model: {error}") from error
+    for leaf in flat.results().leaves:
+        if leaf is not ... and not isinstance(leaf, PLAIN):
+            raise fe.NotSupportedError(
+                f"the model returns a {type(leaf).__name__}, which is no tensor, number or container of them"
+            )
+    return _described(program, flat.results())
+
+
+def _decompositions() -> dict[Any, Any]:
+    """All that has no converter is decomposed."""
+    table = torch.export.default_decompositions().materialize() | get_decompositions(_ALSO_DECOMPOSED)
+    return {operation: function for operation, function in table.items() if operation not in CONVERTERS}
+
+
+def _described(program: torch.export.ExportedProgram, results: Results) -> Exported:
+    graph, signature, held = program.graph, program.graph_signature, {**program.state_dict, **program.constants}
+    exported, by_target = Exported(graph, [], {}, {}, results), {}
+    for node, source in zip(graph.find_nodes(op="placeholder"), signature.input_specs, strict=True):
+        by_target[source.target or node.name] = node
+        if source.kind is InputKind.USER_INPUT:
+            exported.inputs.append(node)
+        elif isinstance(weight := held.get(source.target or ""), torch.Tensor):
+            exported.weights[node] = weight.detach()
+        else:
+            raise fe.NotSupportedError(f"the model has a side effect or an object that is no tensor: {node.name}")
+    returned, updates = [], []
+    for node, use in zip(exported.outputs, signature.output_specs, strict=True):
+        if use.kind is OutputKind.USER_OUTPUT:
+            returned.append(node)
+        else:
+            exported.mutated[by_target[str(use.target)]] = str(use.target).removeprefix("model.")
+            updates.append(node)
+    graph.output_node().args = ((*returned, *updates),)
+    return exported

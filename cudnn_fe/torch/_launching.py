@@ -1,0 +1,43 @@
+"""A plan with what turns its outputs into a module's results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+import cudnn_fe as fe
+from cudnn_fe.torch._calls import Results
+from cudnn_fe.torch._constants import ALIGNMENT
+
+
+class Launch:
+    """`scalars` lists the outputs of rank 0. The last outputs are the new values of the inputs in `written`."""
+
+    def __init__(self, plan: fe.Plan, results: Results, scalars: Sequence[int], written: Sequence[int] = ()) -> None:
+        self.plan, self.results, self.scalars, self.written = plan, results, scalars, written
+        self._has_one_output = len(plan.outputs) == 1
+        self._is_bare = results.structure.is_leaf() and results.leaves == [...] and not (scalars or written)
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
+        try:
+            returned = self.plan(*tensors)
+        except fe.BindingError:
+            if not any(x.data_ptr() % ALIGNMENT for x in tensors):
+                raise
+            returned = self.plan(*map(_aligned, tensors))
+        if self._is_bare:
+            return returned
+        outputs = [returned] if self._has_one_output else list(returned or ())
+        for index in self.scalars:
+            outputs[index] = outputs[index].view(())
+        for index in reversed(self.written):
+            tensors[index].copy_(outputs.pop())
+        return self.results.filled(outputs)
+
+
+def _aligned(x: torch.Tensor) -> torch.Tensor:
+    """A slice of a larger tensor may start anywhere."""
+    reach = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
+    return x.as_strided((reach,), (1,)).clone().as_strided(x.shape, x.stride()) if x.data_ptr() % ALIGNMENT else x
