@@ -8,6 +8,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cudnn_fe import compat as compat
     from cudnn_fe import reference as reference
+    from cudnn_fe import torch as torch
     from cudnn_fe._api.public import *  # noqa: F403
     from cudnn_fe._api.public import __all__ as __all__
     from cudnn_fe._ops import *  # noqa: F403
@@ -18,7 +19,7 @@ else:
         """Nothing is loaded before its first use, so a program that picks another backend pays nothing."""
         from importlib import import_module
 
-        if name in ("compat", "reference"):
+        if name in ("compat", "reference", "torch"):
             return import_module(f"cudnn_fe.{name}")
         if name == "__all__" or not name.startswith("_"):
             public = import_module("cudnn_fe._api.public")

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch.utils import _pytree as pytree
@@ -11,6 +12,9 @@ from torch.utils import _pytree as pytree
 import cudnn_fe as fe
 
 PLAIN = (type(None), bool, int, float, str)
+MOST_VARIANTS = 256
+BUILDING = threading.RLock()  # export puts stand-ins in the place of a module's weights, and has global state
+_T = TypeVar("_T")
 
 
 class Results(NamedTuple):
@@ -19,9 +23,26 @@ class Results(NamedTuple):
     structure: pytree.TreeSpec
     leaves: list[Any]
 
+    @classmethod
+    def of(cls, returned: Any) -> Results:
+        leaves, structure = pytree.tree_flatten(returned)
+        return cls(structure, [... if isinstance(x, torch.Tensor) else x for x in leaves])
+
     def filled(self, tensors: Sequence[Any]) -> Any:
         remaining = iter(tensors)
         return self.structure.unflatten([next(remaining) if x is ... else x for x in self.leaves])
+
+
+class Variants(dict[Hashable, _T]):
+    """What was built for each kind of arguments. The oldest make room, since every plan holds GPU memory."""
+
+    def add(self, key: Hashable, build: Callable[[], _T]) -> _T:
+        with BUILDING:
+            if key not in self:
+                self[key] = build()
+                if len(self) > MOST_VARIANTS:
+                    del self[next(iter(self))]
+            return self[key]
 
 
 def tensors_in(tree: Any) -> list[torch.Tensor]:

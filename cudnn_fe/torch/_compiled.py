@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -10,7 +9,7 @@ import torch
 
 import cudnn_fe as fe
 from cudnn_fe.torch import _file
-from cudnn_fe.torch._calls import signature, tensors_in
+from cudnn_fe.torch._calls import Variants, signature, tensors_in
 from cudnn_fe.torch._constants import SharedArrays
 from cudnn_fe.torch._export import export
 from cudnn_fe.torch._launching import Launch
@@ -18,7 +17,6 @@ from cudnn_fe.torch._whole import Whole
 
 Args, Kwargs = tuple[Any, ...], dict[str, Any]
 Device = int | fe.DeviceProfile | None
-_EXPORTING = threading.RLock()  # export puts stand-ins in the place of a module's weights, and has global state
 
 
 class CompiledModule:
@@ -26,12 +24,13 @@ class CompiledModule:
 
     def __init__(self, signature: str, first: Launch, build: Callable[[Args, Kwargs], Launch] | None) -> None:
         self._signature, self._first, self._build = signature, first, build
-        self._launches: dict[Hashable, Launch] = {}
+        self._launches: Variants[Launch] = Variants()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tensors: list[torch.Tensor] = []
         key = _key(args, kwargs, tensors)
-        return (self._launches.get(key) or self._add(key, args, kwargs))(tensors)
+        launch = self._launches.get(key) or self._launches.add(key, lambda: self._launch_for(key, args, kwargs))
+        return launch(tensors)
 
     @property
     def plan(self) -> fe.Plan:
@@ -45,25 +44,22 @@ class CompiledModule:
         """Write the plan for the example inputs, with the weights and the state, to a path or a binary file."""
         _file.write(file, self._signature, self._first)
 
-    def _add(self, key: Hashable, args: Args, kwargs: Kwargs) -> Launch:
+    def _launch_for(self, key: Hashable, args: Args, kwargs: Kwargs) -> Launch:
         if repr(key) == self._signature:
-            return self._launches.setdefault(key, self._first)
+            return self._first
         if self._build is None:
             raise fe.BindingError(
                 "a loaded module takes only arguments like its examples, whose shapes, strides and types were "
                 f"{self._signature}, and not {key!r}"
             )
-        with _EXPORTING:
-            if key not in self._launches:
-                self._launches[key] = self._build(args, kwargs)
-        return self._launches[key]
+        return self._build(args, kwargs)
 
 
 def convert(
     model: torch.nn.Module, args: Args = (), kwargs: Mapping[str, Any] | None = None, *, device: Device = None
 ) -> tuple[fe.Graph, list[fe.Tensor_attributes], list[fe.Tensor_attributes]]:
     """The graph of a module's call with arguments like these, its inputs, and its outputs."""
-    converted = _whole(model, *_examples(args, kwargs), device, SharedArrays()).finish()
+    converted = _whole(model, *_examples(args, kwargs), device, SharedArrays()).converted
     return converted.graph, converted.inputs, converted.outputs
 
 
@@ -75,7 +71,7 @@ def compile(
     arrays, (args, kwargs) = SharedArrays(), _examples(args, kwargs)
 
     def build(args: Args, kwargs: Kwargs) -> Launch:
-        return _whole(model, args, kwargs, device, arrays).compile(options)
+        return _whole(model, args, kwargs, device, arrays).launch(options)
 
     with torch.no_grad():
         key = _key(args, kwargs, [])
@@ -117,6 +113,4 @@ def _whole(model: torch.nn.Module, args: Args, kwargs: Kwargs, device: Device, a
         if not tensors or not all(x.is_cuda for x in tensors):
             raise fe.BindingError("the inputs must be tensors on a GPU, unless `device` is a DeviceProfile")
         device = tensors[0].device.index
-    with _EXPORTING:
-        exported = export(model, args, kwargs)
-    return Whole(exported, tensors, device, arrays)
+    return Whole(export(model, args, kwargs), device, arrays)

@@ -10,38 +10,40 @@ import torch
 from torch.fx import Graph, Node, map_arg
 
 from cudnn_fe.torch._nodes import example, is_call, is_dense, is_random
+from cudnn_fe.torch._rewrites.tidying import drop_unread
 
 aten = torch.ops.aten
 ALIGNMENT = 16
-_NEED_ONLY_A_SHAPE = (aten.empty_like, aten.full_like)
 
 
 def fold(graph: Graph, weights: Mapping[Node, torch.Tensor]) -> dict[Node, Any]:
-    """The value of each node that is known before any call, if a node that is not known reads it."""
+    """Turns each node that is known before any call into an attribute. Returns the values of those that are read."""
     known: dict[Node, Any] = dict(weights)
-    folded_readers = dict.fromkeys(graph.nodes, 0)
     for node in graph.nodes:
-        if node.op != "call_function" or is_random(node):
+        if node.op != "call_function" or (value := _value(node, known)) is None:
             continue
-        result = example(node)
-        if isinstance(result, torch.Tensor) and isinstance(result.numel(), int) and not result.numel():
-            known[node] = torch.empty(result.shape, dtype=result.dtype, device=result.device)
-        elif is_call(node, *_NEED_ONLY_A_SHAPE) and isinstance(result.numel(), int):
-            value = node.args[1] if is_call(node, aten.full_like) else 0
-            known[node] = torch.full(result.shape, value, dtype=result.dtype, device=result.device)  # type: ignore[arg-type]
-        elif _is_pure(node) and all(x in known for x in node.all_input_nodes):
-            args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
-            with torch.no_grad():
-                known[node] = node.target(*args, **kwargs)
-            for x in node.all_input_nodes:
-                folded_readers[x] += 1
-                if folded_readers[x] == len(x.users):
-                    del known[x]
+        operands, known[node] = node.all_input_nodes, value
+        node.op, node.target, node.args, node.kwargs = "get_attr", node.name, (), {}
+        for x in operands:
+            if not x.users:
+                known.pop(x, None)
+    drop_unread(graph)
     return known
 
 
-def _is_pure(node: Node) -> bool:
-    return node.target is getitem or getattr(node.target, "namespace", None) in ("aten", "prims")
+def _value(node: Node, known: Mapping[Node, Any]) -> Any:
+    like = example(node)
+    if isinstance(like, torch.Tensor) and isinstance(like.numel(), int):
+        if not like.numel() or is_call(node, aten.empty_like):
+            return torch.zeros((), dtype=like.dtype, device=like.device).expand(like.shape)
+        if is_call(node, aten.full_like) and not isinstance(node.args[1], Node):
+            return torch.full(like.shape, node.args[1], dtype=like.dtype, device=like.device)  # type: ignore[arg-type]
+    is_pure = node.target is getitem or getattr(node.target, "namespace", None) in ("aten", "prims")
+    if not is_pure or is_random(node) or not all(x in known for x in node.all_input_nodes):
+        return None
+    args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
+    with torch.no_grad():
+        return node.target(*args, **kwargs)  # type: ignore[operator]
 
 
 def without_repeats(x: torch.Tensor) -> torch.Tensor:

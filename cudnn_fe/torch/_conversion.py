@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
@@ -11,9 +11,11 @@ import torch
 from torch.fx import Node, map_arg
 
 import cudnn_fe as fe
+from cudnn_fe.torch._calls import Results
 from cudnn_fe.torch._constants import SharedArrays
 from cudnn_fe.torch._converters import CONVERTERS
-from cudnn_fe.torch._converters.registry import TYPES, Context, Tensor, require
+from cudnn_fe.torch._converters.registry import TYPES, Context, Tensor
+from cudnn_fe.torch._launching import Launch
 from cudnn_fe.torch._nodes import arguments, example, is_call, is_dense, source_line
 
 aten = torch.ops.aten
@@ -25,7 +27,11 @@ class Converted:
     graph: fe.Graph
     inputs: list[Tensor]
     outputs: list[Tensor]
+    scalars: list[int]  # the outputs that have rank 0 in PyTorch
     float_cores: set[str]
+
+    def launch(self, results: Results, options: dict[str, Any], written: Sequence[int] = ()) -> Launch:
+        return Launch(self.compile(**options), results, self.scalars, written)
 
     def compile(self, **options: Any) -> fe.Plan:
         """A plan has one setting for TF32, so it is allowed only if PyTorch allows it for all that the graph has."""
@@ -40,20 +46,16 @@ class Conversion:
     def __init__(self, known: Mapping[Node, Any], device: int | fe.DeviceProfile, arrays: SharedArrays) -> None:
         self.g = fe.Graph(io_data_type=fe.DataType.FLOAT, device=device)
         self.refused: dict[Node, str] = {}
-        self._context, self._values = Context(self.g, arrays), dict(known)
+        self._context, self._values, self._device = Context(self.g, arrays), dict(known), device
         self._inputs: list[Tensor] = []
         self._states: list[tuple[Tensor, Node]] = []  # those that are replaced whole, and their new values
-        self._results: set[Tensor] = set()  # which may become outputs as they are
 
-    def add_input(self, node: Node, like: torch.Tensor) -> None:
-        require(like.dtype in TYPES, f"an input has the type {like.dtype}")
-        require(like.numel(), "an input is empty")
+    def add_input(self, node: Node) -> None:
+        like = example(node)
+        if problem := problem_with(like, self._device):
+            raise fe.NotSupportedError(f"the input {node.name} cannot be taken: {problem}")
         self._values[node] = self.g.tensor(tuple(like.shape) or (1,), like.stride() or (1,), like.dtype, name=node.name)
         self._inputs.append(self._values[node])
-
-    def add_weight(self, node: Node, array: torch.Tensor) -> None:
-        """One that may change between calls."""
-        self._values[node] = self.g.constant(torch.atleast_1d(array))
 
     def add_state(self, node: Node, array: torch.Tensor, name: str, new: Node) -> None:
         state = self.g.state(torch.atleast_1d(array), name)
@@ -73,21 +75,22 @@ class Conversion:
                 self.refused[node] = str(error)
                 self._values[node] = self._stand_in(example(node))
 
-    def finish(self, outputs: Iterable[Node]) -> Converted:
+    def finish(self, outputs: Sequence[Node]) -> Converted:
         if self.refused:
             raise fe.NotSupportedError(f"the model has operations that cannot be converted:\n{report(self.refused)}")
         tensors = [self._output(node) for node in outputs]
         for state, new in self._states:
             value = self._context.tensor(self._values[new])
             self.g.index_copy(state, 0, self.g.arange(state.shape[0]), value.astype(state.dtype))
-        return Converted(self.g, self._inputs, tensors, self._context.float_cores)
+        scalars = [index for index, node in enumerate(outputs) if not example(node).ndim]
+        return Converted(self.g, self._inputs, tensors, scalars, self._context.float_cores)
 
     def _converted(self, node: Node) -> Any:
         c, converter = self._context, CONVERTERS.get(node.target)
         if converter is None:
             raise fe.NotSupportedError("it has no converter")
         for x in (node, *node.all_input_nodes):
-            if problem := None if x in self._values and self._values[x] is not None else _problem(example(x)):
+            if self._values.get(x) is None and (problem := problem_with(example(x), self._device)):
                 raise fe.NotSupportedError(problem)
         c.node = node
         values = map_arg(arguments(node), self._values.__getitem__ if converter.takes_constants else self._tensor)
@@ -116,7 +119,9 @@ class Conversion:
         """In the place of a refused node's result, so that the nodes after it are tried too."""
         if isinstance(like, (tuple, list)):
             return [self._stand_in(x) for x in like]
-        return None if _problem(like) or like is None else self.g.tensor(tuple(like.shape) or (1,), data_type=like.dtype)
+        if like is None or problem_with(like, self._device):
+            return None
+        return self.g.tensor(tuple(like.shape) or (1,), data_type=like.dtype)
 
     def _output(self, node: Node) -> Tensor:
         like, x = example(node), self._context.tensor(self._values[node])
@@ -136,13 +141,21 @@ def _computes(node: Node) -> bool:
     return not is_call(node, aten._to_copy, aten.copy, torch.ops.prims.convert_element_type)
 
 
-def _problem(like: Any) -> str | None:
+def problem_with(like: Any, device: int | fe.DeviceProfile) -> str | None:
     """Why no tensor of ours can be like this example."""
     if like is None or isinstance(like, (tuple, list)):
-        return next(filter(None, map(_problem, like or ())), None)
+        return next(filter(None, (problem_with(x, device) for x in like or () if not _is_empty(x))), None)
     if not isinstance(like, torch.Tensor) or not all(isinstance(size, int) for size in like.shape):
         return "a number or a shape depends on the data"
-    return None if like.dtype in TYPES else f"it works on {like.dtype}"
+    if isinstance(device, int) and like.device != torch.device("cuda", device):
+        return f"a tensor is on {like.device}"
+    if _is_empty(like):
+        return "a tensor is empty"
+    return None if like.dtype in TYPES else f"a tensor has the type {like.dtype}"
+
+
+def _is_empty(like: Any) -> bool:
+    return isinstance(like, torch.Tensor) and any(isinstance(size, int) and not size for size in like.shape)
 
 
 def _is_written_in_place(state: Node, new: Node) -> bool:

@@ -10,10 +10,9 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
-from torch.utils import _pytree as pytree
 
 import cudnn_fe as fe
-from cudnn_fe.torch._calls import PLAIN, Results, tensors_in, with_tensors
+from cudnn_fe.torch._calls import BUILDING, PLAIN, Results, tensors_in, with_tensors
 from cudnn_fe.torch._converters import CONVERTERS
 
 aten = torch.ops.aten
@@ -61,21 +60,20 @@ class _Flat(torch.nn.Module):
 
         def call(tensors: Sequence[torch.Tensor]) -> list[Any]:
             args, kwargs = arguments(tensors)
-            leaves, structure = pytree.tree_flatten(self.model(*args, **kwargs))
-            seen.append(Results(structure, [... if isinstance(x, torch.Tensor) else x for x in leaves]))
-            return leaves
+            returned = self.model(*args, **kwargs)
+            seen.append(Results.of(returned))
+            return tensors_in(returned)
 
         self.call, self.results = call, lambda: seen[-1]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return tuple(x for x in self.call(tensors) if isinstance(x, torch.Tensor))
+        return tuple(self.call(tensors))
 
 
 def export(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exported:
     flat = _Flat(model, lambda tensors: with_tensors((args, kwargs), tensors))
-    with torch.inference_mode(False), torch.no_grad():
-        # Export would take a tensor that is passed twice for one input.
-        examples = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors_in((args, kwargs))]
+    with BUILDING, torch.inference_mode(False), torch.no_grad():
+        examples = [_example_for(x) for x in tensors_in((args, kwargs))]
         try:
             program = torch.export.export(flat, tuple(examples), strict=False).run_decompositions(_decompositions())
         except Exception as error:
@@ -86,6 +84,13 @@ def export(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
                 f"the model returns a {type(leaf).__name__}, which is no tensor, number or container of them"
             )
     return _described(program, flat.results())
+
+
+def _example_for(x: torch.Tensor) -> torch.Tensor:
+    """Export would take a tensor that is passed twice for one input. A weight is too large to make again."""
+    if isinstance(x, torch.nn.Parameter):
+        return x.detach()
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device)
 
 
 def _decompositions() -> dict[Any, Any]:

@@ -60,8 +60,8 @@ def read(file: File, **options: Any) -> tuple[str, Launch]:
         if hashlib.sha256(header).digest() != digest:
             raise fe.FileFormatError("the file is damaged: its header does not match its checksum")
         entries, plan = json.loads(header), fe.Plan.load(opened, **options)
-    leaves, structure = pytree.tree_flatten(_decoded(entries["results"]))
-    return entries["signature"], Launch(plan, Results(structure, leaves), entries["scalars"], entries["written"])
+    results = Results.of(_decoded(entries["results"]))
+    return entries["signature"], Launch(plan, results, entries["scalars"], entries["written"])
 
 
 @contextmanager

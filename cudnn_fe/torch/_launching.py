@@ -24,9 +24,7 @@ class Launch:
         try:
             returned = self.plan(*tensors)
         except fe.BindingError:
-            if not any(x.data_ptr() % ALIGNMENT for x in tensors):
-                raise
-            returned = self.plan(*map(_aligned, tensors))
+            returned = self.plan(*map(_fitted, tensors, self.plan.inputs))
         if self._is_bare:
             return returned
         outputs = [returned] if self._has_one_output else list(returned or ())
@@ -37,7 +35,11 @@ class Launch:
         return self.results.filled(outputs)
 
 
-def _aligned(x: torch.Tensor) -> torch.Tensor:
-    """A slice of a larger tensor may start anywhere."""
-    reach = 1 + sum((size - 1) * step for size, step in zip(x.shape, x.stride(), strict=True))
-    return x.as_strided((reach,), (1,)).clone().as_strided(x.shape, x.stride()) if x.data_ptr() % ALIGNMENT else x
+def _fitted(x: torch.Tensor, wanted: fe.Tensor_attributes) -> torch.Tensor:
+    """A slice of a larger tensor may start anywhere, and PyTorch's kernels may choose another layout than they said."""
+    if x.shape != wanted.dim or (x.stride() == wanted.stride and not x.data_ptr() % ALIGNMENT):
+        return x if not x.data_ptr() % ALIGNMENT else x.clone()
+    copy = torch.empty_strided(wanted.dim, wanted.stride, dtype=x.dtype, device=x.device)
+    once = tuple(slice(None) if step else slice(1) for step in wanted.stride)
+    copy[once] = x[once]
+    return copy

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,12 @@ def is_call(node: Any, *operations: Any) -> bool:
     if not isinstance(node, Node):
         return False
     return node.target in operations or getattr(node.target, "overloadpacket", None) in operations
+
+
+def is_view(node: Node) -> bool:
+    if node.target is getitem:
+        return is_view(node.args[0])  # type: ignore[arg-type]
+    return bool(getattr(node.target, "is_view", False))
 
 
 def is_random(node: Node) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch.fx import Graph, Node
 
-from cudnn_fe.torch._nodes import example, is_call, is_random
+from cudnn_fe.torch._nodes import example, is_call, is_random, is_view
 
 aten = torch.ops.aten
 _ASSERTIONS = (aten._assert_tensor_metadata, aten._assert_async)
@@ -44,4 +44,4 @@ def merge_equal_nodes(graph: Graph) -> None:
 
 def _is_returned(node: Node) -> bool:
     """Whether it or a view of it is a result, which must not come to share memory with anything else."""
-    return any(x.op == "output" or (getattr(x.target, "is_view", False) and _is_returned(x)) for x in node.users)
+    return any(x.op == "output" or (is_view(x) and _is_returned(x)) for x in node.users)
