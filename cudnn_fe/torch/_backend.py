@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -11,12 +10,11 @@ from torch.fx import GraphModule, Interpreter, Node
 
 import cudnn_fe as fe
 from cudnn_fe.torch._calls import Variants
-from cudnn_fe.torch._conversion import report
+from cudnn_fe.torch._conversion import log, report
 from cudnn_fe.torch._export import export
 from cudnn_fe.torch._partition import Partition
 
 Runner = Callable[..., Any]
-_log = logging.getLogger("cudnn_fe")
 
 
 def backend(module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None) -> Runner:
@@ -45,7 +43,7 @@ def _runner(module: GraphModule, args: tuple[Any, ...], options: dict[str, Any])
     try:
         return _with_plans(module, args, options)
     except fe.NotSupportedError as error:
-        _log.warning("PyTorch runs a whole graph, since %s", error)
+        log.warning("PyTorch runs a whole graph, since %s", error)
         return module.forward
 
 
@@ -56,7 +54,9 @@ def _with_plans(module: GraphModule, args: tuple[Any, ...], options: dict[str, A
         raise fe.NotSupportedError("it needs gradients; use torch.no_grad() or torch.inference_mode()")
     if any(type(x) not in (torch.Tensor, torch.nn.Parameter) or x.layout is not torch.strided for x in tensors):
         raise fe.NotSupportedError("an input is sparse, or a subclass of Tensor")
-    if any(x.target is torch._C._set_grad_enabled for x in module.graph.nodes) and any(x.requires_grad for x in tensors):
+    if any(x.target is torch._C._set_grad_enabled for x in module.graph.nodes) and any(
+        x.requires_grad for x in tensors
+    ):
         raise fe.NotSupportedError("it switches gradients on")
     device = options.pop("device", next((x.device.index for x in tensors if x.is_cuda), None))
     if device is None:
@@ -65,7 +65,7 @@ def _with_plans(module: GraphModule, args: tuple[Any, ...], options: dict[str, A
     exported = export(_WithSourceLines(module), args, {})
     partition = Partition(exported, device)
     if partition.refused:
-        _log.warning("PyTorch runs these operations:\n%s", report(partition.refused))
+        log.warning("PyTorch runs these operations:\n%s", report(partition.refused))
     forward, results = partition.compile(options), exported.results
     written = [places[exported.inputs.index(x)] for x in exported.mutated]
     others = [index for index in places if not isinstance(args[index], torch.nn.Parameter) or index in written]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from operator import getitem
@@ -19,6 +20,7 @@ from cudnn_fe.torch._launching import Launch
 from cudnn_fe.torch._nodes import arguments, example, is_call, is_dense, source_line
 
 aten = torch.ops.aten
+log = logging.getLogger("cudnn_fe")
 _WRITES = (aten.index_copy, aten.index_put, aten.scatter, aten.slice_scatter, aten.select_scatter)
 
 
@@ -37,6 +39,8 @@ class Converted:
         """A plan has one setting for TF32, so it is allowed only if PyTorch allows it for all that the graph has."""
         switches: dict[str, Any] = {"matmul": torch.backends.cuda.matmul, "conv": torch.backends.cudnn.conv}  # type: ignore[attr-defined]
         allow_tf32 = all(switches[kind].fp32_precision == "tf32" for kind in self.float_cores)
+        if "matmul" in self.float_cores and not options.get("allow_tf32", allow_tf32):
+            log.warning("FLOAT products without TF32 are slow; use HALF, or torch.set_float32_matmul_precision('high')")
         return self.graph.compile(self.inputs, self.outputs, **{"allow_tf32": allow_tf32, **options})
 
 
@@ -132,7 +136,9 @@ class Conversion:
 def report(refused: Mapping[Node, str]) -> str:
     """A line for each operation, reason and source line."""
     causes = {x: reason for x, reason in refused.items() if x.target is not getitem or x.args[0] not in refused}
-    lines = (f"  {getattr(x.target, '__name__', x.target)}: {reason}, at {source_line(x)}" for x, reason in causes.items())
+    lines = (
+        f"  {getattr(x.target, '__name__', x.target)}: {reason}, at {source_line(x)}" for x, reason in causes.items()
+    )
     return "\n".join(dict.fromkeys(lines))
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,14 +16,14 @@ from torch.fx import Graph, Node
 import cudnn_fe as fe
 from cudnn_fe.torch._calls import BUILDING, PLAIN, Results, tensors_in, with_tensors
 from cudnn_fe.torch._converters import CONVERTERS
+from cudnn_fe.torch._nodes import source_line_in
 
 aten = torch.ops.aten
 # PyTorch has these decompositions, but does not use them by default.
 _ALSO_DECOMPOSED = [
     aten._adaptive_avg_pool2d,
     aten._native_batch_norm_legit,
-    aten.native_group_norm,
-    aten.native_layer_norm,
+    aten.narrow_copy,
     aten.reflection_pad1d,
     aten.reflection_pad2d,
     aten.replication_pad1d,
@@ -32,7 +34,6 @@ _ALSO_DECOMPOSED = [
     aten.upsample_nearest1d,
     aten.upsample_nearest2d,
     aten.upsample_nearest3d,
-    aten.var_mean,
 ]
 
 
@@ -72,18 +73,32 @@ class _Flat(torch.nn.Module):
 
 def export(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exported:
     flat = _Flat(model, lambda tensors: with_tensors((args, kwargs), tensors))
-    with BUILDING, torch.inference_mode(False), torch.no_grad():
+    with BUILDING, _with_one_tf32_switch(), torch.inference_mode(False), torch.no_grad():
         examples = [_example_for(x) for x in tensors_in((args, kwargs))]
         try:
             program = torch.export.export(flat, tuple(examples), strict=False).run_decompositions(_decompositions())
         except Exception as error:
-            raise fe.NotSupportedError(f"torch.export cannot trace the model: {error}") from error
+            line = source_line_in("".join(traceback.format_tb(error.__traceback__)))
+            cause = str(error).partition("\n")[0]
+            raise fe.NotSupportedError(f"torch.export cannot trace the model: {cause}, at {line}") from error
     for leaf in flat.results().leaves:
         if leaf is not ... and not isinstance(leaf, PLAIN):
             raise fe.NotSupportedError(
                 f"the model returns a {type(leaf).__name__}, which is no tensor, number or container of them"
             )
     return _described(program, flat.results())
+
+
+@contextmanager
+def _with_one_tf32_switch() -> Iterator[None]:
+    """Export reads the old switch for cuDNN, which raises once a program has set the newer ones."""
+    cudnn: Any = torch.backends.cudnn
+    conv, rnn = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.allow_tf32 = conv == "tf32"
+    try:
+        yield
+    finally:
+        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn
 
 
 def _example_for(x: torch.Tensor) -> torch.Tensor:
@@ -96,7 +111,12 @@ def _example_for(x: torch.Tensor) -> torch.Tensor:
 def _decompositions() -> dict[Any, Any]:
     """All that has no converter is decomposed."""
     table = torch.export.default_decompositions().materialize() | get_decompositions(_ALSO_DECOMPOSED)
+    table[aten.var_mean.correction] = _variance_and_mean
     return {operation: function for operation, function in table.items() if operation not in CONVERTERS}
+
+
+def _variance_and_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    return aten.var.correction(x, dim, correction=correction, keepdim=keepdim), x.mean(dim, keepdim)
 
 
 def _described(program: torch.export.ExportedProgram, results: Results) -> Exported:

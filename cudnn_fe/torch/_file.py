@@ -36,7 +36,9 @@ class Record(dict[Any, Any]):
         return list(self.values())[key]
 
 
-pytree.register_pytree_node(Record, lambda x: (list(x.values()), list(x)), lambda values, names: Record(zip(names, values, strict=True)))
+pytree.register_pytree_node(
+    Record, lambda x: (list(x.values()), list(x)), lambda values, names: Record(zip(names, values, strict=True))
+)
 
 
 def write(file: File, signature: str, launch: Launch) -> None:

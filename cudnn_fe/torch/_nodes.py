@@ -46,8 +46,12 @@ def is_random(node: Node) -> bool:
 
 
 def source_line(node: Node) -> str:
-    """The innermost line of the model's own code that led to the node."""
-    frames = re.findall(r'File "(.*)", line (\d+).*\n\s*(.*)', node.meta.get("stack_trace") or "")
+    return source_line_in(node.meta.get("stack_trace") or "")
+
+
+def source_line_in(trace: str) -> str:
+    """The innermost line of the model's own code."""
+    frames = re.findall(r'File "([^<].*)", line (\d+).*\n\s*(.*)', trace)
     own = [frame for frame in frames if not frame[0].startswith(_NOT_THE_MODEL)] or frames
     return "{}:{}: {}".format(*own[-1]) if own else "an unknown line"
 

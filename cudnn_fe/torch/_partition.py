@@ -77,7 +77,9 @@ class Partition:
 
     def _launch(self, nodes: list[Node], options: dict[str, Any]) -> tuple[Callable[..., Any], list[Node], list[Node]]:
         own = set(nodes)
-        inputs = list(dict.fromkeys(x for y in nodes for x in y.all_input_nodes if x not in own and x not in self._known))
+        inputs = list(
+            dict.fromkeys(x for y in nodes for x in y.all_input_nodes if x not in own and x not in self._known)
+        )
         outputs = [x for x in nodes if not own.issuperset(x.users)]
         conversion = self._conversion(inputs)
         conversion.add_nodes(nodes)

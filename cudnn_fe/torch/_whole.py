@@ -21,6 +21,8 @@ class Whole:
         conversion = Conversion(fold(exported.graph, frozen), device, arrays)
         count = len(exported.outputs) - len(exported.mutated)
         outputs, self._results, self._written = exported.outputs[:count], exported.results, []
+        if not exported.outputs:
+            raise fe.NotSupportedError("the model returns no tensor, and writes none")
         for node in exported.inputs:
             conversion.add_input(node)
         for (node, name), new in zip(exported.mutated.items(), exported.outputs[count:], strict=True):

@@ -57,3 +57,13 @@ class Decoder(nn.Module):
         seen = torch.arange(self.keys.shape[2], device=x.device) <= position
         heard = F.scaled_dot_product_attention(q, self.keys, self.values, seen.view(1, 1, 1, -1), enable_gqa=True)
         return self.o(heard.transpose(1, 2).flatten(2))
+
+
+class Function(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.eval()
+
+    def forward(self, *args, **kwargs):
+        return self.function(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Products, convolutions, norms and pooling."""
+"""Norms and pooling."""
 
 from __future__ import annotations
 
@@ -8,55 +8,10 @@ from typing import Any
 import torch
 
 import cudnn_fe as fe
-from cudnn_fe.torch._converters.registry import Context, Tensor, Value, converts, require
+from cudnn_fe.torch._converters.registry import Context, Tensor, Value, converts, per_axis, require
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
-
-
-@converts(aten.matmul.default, aten.mm.default, aten.bmm.default)
-def matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
-    c.note_core("matmul")
-    return a @ b
-
-
-@converts(aten.linear.default)
-def linear(c: Context, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    product = matmul(c, x, weight.T)
-    return product if bias is None else product + bias
-
-
-@converts(aten.addmm.default)
-def addmm(c: Context, bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
-    product = matmul(c, a, b) if alpha == 1 else matmul(c, a, b) * alpha
-    return product + (bias if beta == 1 else bias * beta) if beta else product
-
-
-def _per_axis(values: Sizes, count: int) -> list[int]:
-    return list(values) * count if len(values) == 1 else list(values)
-
-
-def _by_channel(values: Tensor, rank: int) -> Tensor:
-    return values.reshape(1, -1, *[1] * (rank - 2))
-
-
-@converts(aten.convolution.default)
-def convolution(
-    c: Context, x: Tensor, w: Tensor, bias: Tensor | None, stride: Sizes, padding: Sizes, dilation: Sizes,
-    is_transposed: bool, *_: object,
-) -> Tensor:  # fmt: skip
-    require(c.dtype.is_floating_point, "it convolves integers")
-    c.note_core("conv")
-    shape = c.shape
-    stride, padding, dilation = (_per_axis(values, x.ndim - 2) for values in (stride, padding, dilation))
-    if x.ndim == 3:  # cuDNN has few engines for one spatial axis
-        x, w, shape = x.unsqueeze(2), w.unsqueeze(2), (*shape[:2], 1, shape[2])
-        stride, padding, dilation = [1, *stride], [0, *padding], [1, *dilation]
-    if is_transposed:
-        y = c.g.conv_dgrad(x, w, padding=padding, stride=stride, dilation=dilation).set_dim(shape)
-    else:
-        y = c.g.conv_fprop(x, w, padding=padding, stride=stride, dilation=dilation)
-    return y if bias is None else y + _by_channel(bias, len(shape))
 
 
 @converts(aten._native_batch_norm_legit_no_training.default, takes_constants=True, is_epilogue=True)
@@ -73,7 +28,9 @@ def batch_norm(
 
     if isinstance(variance, torch.Tensor):
         inverse = torch.rsqrt(variance.float() + epsilon)
-        return (c.g.batchnorm_inference(x, by_channel(mean), by_channel(inverse), by_channel(scale, 1.0), by_channel(bias)),)
+        return (
+            c.g.batchnorm_inference(x, by_channel(mean), by_channel(inverse), by_channel(scale, 1.0), by_channel(bias)),
+        )
     factor = c.g.rsqrt(by_channel(variance) + epsilon) * by_channel(scale, 1.0)
     return (x * factor + (by_channel(bias) - by_channel(mean) * factor),)
 
@@ -107,7 +64,7 @@ def group_norm(c: Context, x: Tensor, groups: int, scale: Value, bias: Value, ep
 
 def _pooled(c: Context, x: Tensor, mode: fe.ResampleMode, rank: int, *geometry: Sizes) -> Tensor:
     """`ceil_mode` shows in the result's shape, and becomes more padding at the end, which is never counted."""
-    window, stride, before = (_per_axis(values or geometry[0], rank) for values in geometry)
+    window, stride, before = (per_axis(values or geometry[0], rank) for values in geometry)
     x = x if x.ndim == rank + 2 else x.unsqueeze(0)
     reach = [(count - 1) * step + size for count, step, size in zip(c.shape[-rank:], stride, window, strict=True)]
     after = [max(end - size - first, 0) for end, size, first in zip(reach, x.shape[2:], before, strict=True)]

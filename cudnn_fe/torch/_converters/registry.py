@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -54,6 +54,10 @@ def converts(*operations: Any, takes_constants: bool = False, is_epilogue: bool 
 def require(condition: object, otherwise: str) -> None:
     if not condition:
         raise fe.NotSupportedError(otherwise)
+
+
+def per_axis(values: Sequence[int], count: int) -> list[int]:
+    return list(values) * count if len(values) == 1 else list(values)
 
 
 class Context:

@@ -17,7 +17,7 @@ def along(axis: int, x: Tensor, index: Any) -> Tensor:
     return x[(*[slice(None)] * (axis % x.ndim), index)]
 
 
-@converts(aten.alias.default, aten.clone.default, aten.detach.default, aten.lift_fresh_copy.default)
+@converts(aten.alias.default, aten.clone.default, aten.detach.default)
 @converts(aten.view.default, aten._unsafe_view.default, aten.unsqueeze.default, aten.squeeze.dim, aten.squeeze.dims)
 def same_elements(c: Context, x: Tensor, *_: object) -> Tensor:
     return x
@@ -64,6 +64,22 @@ def flip(c: Context, x: Tensor, axes: list[int]) -> Tensor:
     for axis in axes:
         x = along(axis, x, slice(None, None, -1))
     return x
+
+
+@converts(aten.unfold.default)
+def unfold(c: Context, x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    axis %= x.ndim
+    starts = c.g.arange(0, x.shape[axis] - size + 1, step)
+    windows = along(axis, x, starts[:, None] + c.g.arange(size))
+    return windows.permute(*(other for other in range(windows.ndim) if other != axis + 1), axis + 1)
+
+
+@converts(aten.diagonal.default)
+def diagonal(c: Context, x: Tensor, offset: int, rows: int, columns: int) -> Tensor:
+    rows, columns, width = rows % x.ndim, columns % x.ndim, x.shape[columns]
+    matrices = x.permute(*(axis for axis in range(x.ndim) if axis not in (rows, columns)), rows, columns)
+    first = offset if offset >= 0 else -offset * width
+    return matrices.flatten(-2)[..., first :: width + 1][..., : c.shape[-1]]
 
 
 @converts(aten.repeat.default)

@@ -44,7 +44,11 @@ def recognise_activations(graph: Graph) -> None:
 
 def _is_like_its_operands(node: Node) -> bool:
     y, operands = example(node), map(example, node.all_input_nodes)
-    return isinstance(y, torch.Tensor) and y.is_floating_point() and all(getattr(x, "dtype", None) is y.dtype for x in operands)
+    return (
+        isinstance(y, torch.Tensor)
+        and y.is_floating_point()
+        and all(getattr(x, "dtype", None) is y.dtype for x in operands)
+    )
 
 
 def _evaluated(steps: list[Node], values: dict[Node, torch.Tensor]) -> torch.Tensor:

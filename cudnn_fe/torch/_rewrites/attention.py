@@ -108,7 +108,10 @@ def _before_repeating(x: Any, place: Node) -> Node | None:
     if len(shape) != 4 or not is_call(expanded, aten.expand) or example(expanded).ndim != 5:
         return None
     batch, heads, _, length, size = example(expanded).shape
-    if example(expanded.args[0]).shape != (batch, heads, 1, length, size) or (batch, length, size) != (shape[0], *shape[2:]):
+    if example(expanded.args[0]).shape != (batch, heads, 1, length, size) or (batch, length, size) != (
+        shape[0],
+        *shape[2:],
+    ):
         return None
     return call_before(place, aten.squeeze.dim, expanded.args[0], 2)
 

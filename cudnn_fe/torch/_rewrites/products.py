@@ -19,7 +19,9 @@ def merge_products(graph: Graph, frozen: Collection[Node]) -> None:
     siblings: dict[Any, list[Node]] = defaultdict(list)
     for node in graph.find_nodes(op="call_function", target=aten.linear.default):
         x, weight, bias = arguments(node)
-        has_weights = weight in frozen and (bias is None or (bias in frozen and example(bias).shape == example(weight).shape[:1]))
+        has_weights = weight in frozen and (
+            bias is None or (bias in frozen and example(bias).shape == example(weight).shape[:1])
+        )
         # Each piece of the result must start at a multiple of 16 bytes.
         if has_weights and example(weight).ndim == 2 and len(example(weight)) % 8 == 0:
             siblings[x].append(node)
@@ -35,7 +37,9 @@ def _merge(layers: list[Node]) -> None:
     if any(biases):
         like = {"dtype": example(first).dtype, "device": example(first).device}
         sizes = [[len(example(x))] for x in weights]
-        filled = [x or call_before(first, aten.full.default, size, 0, **like) for x, size in zip(biases, sizes, strict=True)]
+        filled = [
+            x or call_before(first, aten.full.default, size, 0, **like) for x, size in zip(biases, sizes, strict=True)
+        ]
         bias = call_before(first, aten.cat.default, filled)
     merged, start = call_before(first, aten.linear.default, inputs[0], weight, bias), 0
     for layer in layers:  # each keeps its example, so a reader that PyTorch runs gets the layout that it expects

@@ -8,7 +8,7 @@ from torch.fx import Graph, Node
 from cudnn_fe.torch._nodes import example, is_call, is_random, is_view
 
 aten = torch.ops.aten
-_ASSERTIONS = (aten._assert_tensor_metadata, aten._assert_async)
+_ASSERTIONS = (aten._assert_tensor_metadata, aten._assert_async, aten._assert_scalar, aten.sym_constrain_range_for_size)
 
 
 def drop_unread(graph: Graph) -> None:
@@ -28,7 +28,9 @@ def skip_copies(graph: Graph) -> None:
             node.update_arg(0, blank)
         elif is_call(node, aten.alias, aten.clone, aten._to_copy, aten.view, aten.expand, aten.slice):
             old, new = example(node.args[0]), example(node)
-            is_same = str((old.shape, old.stride(), old.dtype, old.device)) == str((new.shape, new.stride(), new.dtype, new.device))
+            is_same = str((old.shape, old.stride(), old.dtype, old.device)) == str(
+                (new.shape, new.stride(), new.dtype, new.device)
+            )
             if is_same and not _is_returned(node):
                 node.replace_all_uses_with(node.args[0])
 

@@ -1,0 +1,80 @@
+"""What is worth a kernel of its own is found however it is written, and what only looks like it is left alone."""
+
+import math
+
+import pytest
+import torch
+from interpreter import labels, scheduled
+from on_host import assert_converts
+from torch import nn
+from torch_models import Decoder, Encoder, Function, conv_net
+
+pytestmark = pytest.mark.cudnn
+
+
+def parts(model, *args):
+    torch.manual_seed(0)
+    return labels(scheduled(assert_converts(model.half(), args)).call)
+
+
+def halves(*shapes):
+    return [torch.randn(shape).half() for shape in shapes]
+
+
+ACTIVATIONS = {
+    "gelu": lambda x: x * 0.5 * (1.0 + torch.erf(x / math.sqrt(2))),
+    "gelu_approx_tanh": lambda x: 0.5 * x * (1 + torch.tanh(x * 0.7978845608 * (1 + 0.044715 * x * x))),
+    "swish": lambda x: torch.sigmoid(x) * x,
+    None: lambda x: torch.sigmoid(1.702 * x) * x,
+}
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_that_is_written_out_is_an_epilogue(name):
+    found = parts(nn.Sequential(nn.Linear(16, 8), Function(ACTIVATIONS[name])), *halves((3, 16)))
+    assert found[0].split()[:4] == ["cuDNN:", "matmul", "add", name] if name else "ours" in found[-1]
+
+
+def scores(q, k):
+    return q @ k.transpose(-1, -2) / 4
+
+
+ATTENTIONS = {
+    "an additive mask": lambda q, k, v, bias: (scores(q, k) + bias).softmax(-1) @ v,
+    "a boolean mask": lambda q, k, v, bias: scores(q, k).masked_fill(bias > 1, -math.inf).softmax(-1) @ v,
+    "a softmax in FLOAT": lambda q, k, v, bias: ((scores(q, k) + bias) * 2).softmax(3, torch.float32).to(q.dtype) @ v,
+    "groups": lambda q, k, v, _: (
+        scores(q, k[:, :2].repeat_interleave(2, 1)).softmax(-1) @ v[:, :2].repeat_interleave(2, 1)
+    ),
+}
+OTHERS = {
+    "a softmax over queries": lambda q, k, v, bias: scores(q, k).softmax(-2) @ v,
+    "a finite mask": lambda q, k, v, bias: scores(q, k).masked_fill(bias[..., :1] > 0, -9).softmax(-1) @ v,
+    "weights that are returned": lambda q, k, v, bias: ((weights := scores(q, k).softmax(-1)) @ v, weights),
+}
+
+
+@pytest.mark.parametrize("name", ATTENTIONS | OTHERS)
+def test_attention_that_is_written_out(name):
+    args = halves((2, 4, 5, 16), (2, 4, 9, 16), (2, 4, 9, 16), (2, 1, 5, 9))
+    cores = [x for x in parts(Function((ATTENTIONS | OTHERS)[name]), *args) if x.startswith("cuDNN")]
+    assert [x.split()[1] for x in cores] == (["sdpa"] if name in ATTENTIONS else ["matmul"] * 2)
+
+
+def test_projections_of_one_input_are_one_product():
+    found = parts(Encoder(), torch.randint(50, (2, 19)), torch.rand(2, 19) < 0.9)
+    assert [x.split()[1] for x in found if x.startswith("cuDNN")] == ["matmul", "sdpa", "matmul"]
+
+
+def test_a_cache_is_written_and_not_copied():
+    g = assert_converts(Decoder().half(), (torch.tensor([[7]]), torch.tensor([3])))
+    written = [x for part in scheduled(g).call for x in part.writes]
+    assert max(x.elements for x in written if x.previous is None) < 2 * 16 * 32
+
+
+def test_a_stem_of_three_channels_keeps_its_epilogue():
+    assert "cuDNN: conv_fprop batchnorm_inference relu" in parts(conv_net(), *halves((2, 3, 16, 16)))
+
+
+def test_patches_are_a_product():
+    assert [x.split()[1] for x in parts(nn.Conv2d(3, 16, 4, 4), *halves((1, 3, 17, 16))) if "cuDNN" in x] == ["matmul"]
