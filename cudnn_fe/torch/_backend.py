@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="cudnn_fe")`. Weights are inputs here, so a plan stays right whatever becomes of them."""
+"""`torch.compile(model, backend="cudnn_fe")`. Weights are inputs here, so a plan stays right when they change."""
 
 from __future__ import annotations
 
@@ -50,14 +50,11 @@ def _runner(module: GraphModule, args: tuple[Any, ...], options: dict[str, Any])
 def _with_plans(module: GraphModule, args: tuple[Any, ...], options: dict[str, Any]) -> Runner:
     places = [index for index, x in enumerate(args) if isinstance(x, torch.Tensor)]
     tensors = [args[index] for index in places]
-    if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
+    switches_gradients = any(x.target is torch._C._set_grad_enabled for x in module.graph.nodes)
+    if (torch.is_grad_enabled() or switches_gradients) and any(x.requires_grad for x in tensors):
         raise fe.NotSupportedError("it needs gradients; use torch.no_grad() or torch.inference_mode()")
     if any(type(x) not in (torch.Tensor, torch.nn.Parameter) or x.layout is not torch.strided for x in tensors):
         raise fe.NotSupportedError("an input is sparse, or a subclass of Tensor")
-    if any(x.target is torch._C._set_grad_enabled for x in module.graph.nodes) and any(
-        x.requires_grad for x in tensors
-    ):
-        raise fe.NotSupportedError("it switches gradients on")
     device = options.pop("device", next((x.device.index for x in tensors if x.is_cuda), None))
     if device is None:
         raise fe.NotSupportedError("none of its inputs is on a GPU")

@@ -15,7 +15,8 @@ from cudnn_fe.torch._export import export
 from cudnn_fe.torch._launching import Launch
 from cudnn_fe.torch._whole import Whole
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 Device = int | fe.DeviceProfile | None
 
 

@@ -59,7 +59,7 @@ class Partition:
         return conversion
 
     def _stages(self) -> Iterator[tuple[list[Node], bool]]:
-        """PyTorch's and ours take turns. Each node joins the earliest stage of its owner that comes after its operands."""
+        """PyTorch's and ours take turns. A node joins its owner's earliest stage that comes after its operands."""
         left = self.refused.keys() | _views_that_share(self._exported)
         numbers: dict[Node, int] = {}
         stages, last_random = defaultdict(list), 0

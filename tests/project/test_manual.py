@@ -151,3 +151,19 @@ def test_starting_a_server(run, device):
     verify(plan.graph, plan.outputs)
     with pytest.raises(fe.CacheMissError):
         product(device).compile(heuristics=[fe.HeurMode.FALLBACK])
+
+
+@pytest.mark.gpu
+@sample("docs/pytorch.md")
+def test_a_pytorch_module(run, tmp_path):
+    model, x = torch.nn.Linear(16, 8).to("cuda", torch.half), random(3, 16)
+    names = run(model=model, x=x, path=tmp_path / "model")
+    assert_near(names["y"], model(x).detach())
+    assert torch.equal(names["loaded"](x), names["y"])
+
+
+@pytest.mark.gpu
+@sample("docs/pytorch.md", 1)
+def test_the_back_end(run):
+    model, x = torch.nn.Linear(16, 8).to("cuda", torch.half), random(3, 16)
+    assert_near(run(torch=torch, model=model, x=x)["y"], model(x).detach())

@@ -55,7 +55,8 @@ def integers(x, a, b):
         *(a + b, a * b - 3, a // b, a % b, torch.fmod(a, b), a // -3, a % -3, a / b, a.abs(), a.relu(), -a, a**2),
         *(torch.div(a, b, rounding_mode="trunc"), aten.div.Scalar_mode(a, 2, rounding_mode="floor"), a.sign()),
         *(a.clamp(-2, 3), torch.maximum(a, b), a.floor(), a.sum(), a.cumsum(0), a.argmin(), a.max(), a * x, a * 0.5),
-        *(a.int() + b, a.to(torch.int8), (x * 9).long(), x.bool(), x.float(), torch.ops.prims.convert_element_type(a, x.dtype)),
+        *(a.int() + b, a.to(torch.int8), (x * 9).long(), x.bool(), x.float()),
+        torch.ops.prims.convert_element_type(a, x.dtype),
         *(a + 2**40, a + 2**40 > 2**40, (a + 2**40) % 7),
     ]  # fmt: skip
 
@@ -132,7 +133,8 @@ def indexing(x, rows, both):
     masked[x > 0] = 0.5
     apart[places[1:], :, places[:2]] = 7
     return [
-        *(F.embedding(rows.abs(), x[0]), x.index_select(1, places), x[:, rows], x[rows[0] % 3, :, rows[1]], x[:, rows, rows]),
+        *(F.embedding(rows.abs(), x[0]), x.index_select(1, places), x[:, rows]),
+        *(x[rows[0] % 3, :, rows[1]], x[:, rows, rows]),
         *(x.gather(1, both), x.index_copy(1, places, x[:, 2:]), x.scatter(1, both[:, :1], x), x.scatter(1, both, 2.0)),
         *(some, masked, apart, F.one_hot(rows.abs(), 5), x.select_scatter(x[0] * 2, 0, -1), x[rows[0, 0] % 3]),
     ]  # fmt: skip
@@ -150,7 +152,8 @@ def convolutions(x, w, bias):
     return [
         *(F.conv2d(x, w), F.conv2d(x, w, bias, 2, (1, 2)), F.conv2d(x, w, padding="same", dilation=2)),
         *(F.conv2d(x, w[:, :1], bias, padding=1, groups=8), F.conv2d(x, w[:, :4], groups=2), F.conv2d(x[0], w[:5])),
-        *(F.conv2d(x[:, :3], w[:, :3], bias, 2, 1), F.conv2d(x[:, :3], w[:, :3], bias, 3), F.conv1d(x[:, :, 0], w[:, :, 0])),
+        *(F.conv2d(x[:, :3], w[:, :3], bias, 2, 1), F.conv2d(x[:, :3], w[:, :3], bias, 3)),
+        F.conv1d(x[:, :, 0], w[:, :, 0]),
         *(F.conv3d(x[:, :, None], w[:, :, None]), F.conv_transpose2d(x, w, bias, 2, 1, output_padding=1)),
     ]  # fmt: skip
 
@@ -161,7 +164,8 @@ def norms(x, scale, bias):
         *(F.layer_norm(x, [7], scale, bias), F.layer_norm(x, [5, 7]), F.layer_norm(x[0, 0, 0], [7], scale)),
         *(F.layer_norm(x[..., :1], [1], scale[:1], bias[:1]), F.rms_norm(x, [7], scale, 1e-3), F.rms_norm(x, [5, 7])),
         *(F.group_norm(x, 2, *by_channel), F.group_norm(x, 1), F.instance_norm(x, None, None, *by_channel)),
-        *(F.batch_norm(x, bias[:4], scale[:4].abs(), *by_channel), F.batch_norm(x[..., 0, 0], bias[:4], scale[:4].abs())),
+        F.batch_norm(x, bias[:4], scale[:4].abs(), *by_channel),
+        F.batch_norm(x[..., 0, 0], bias[:4], scale[:4].abs()),
     ]  # fmt: skip
 
 

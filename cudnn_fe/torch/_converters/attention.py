@@ -36,9 +36,9 @@ def attention(
 def _suits_cudnn(c: Context, q: Tensor, k: Tensor, v: Tensor) -> bool:
     if c.dtype is torch.float32 or not q.ndim == k.ndim == v.ndim <= 4 or k.shape[-2] == 1:
         return False
-    q, k, v = ((1,) * (4 - x.ndim) + x.shape for x in (q, k, v))  # type: ignore[assignment]
-    has_sizes = all(x[3] % 8 == 0 and x[3] <= _LARGEST_HEAD for x in (q, v))  # type: ignore[operator]
-    return has_sizes and q[0] == k[0] == v[0] and k[1] == v[1] and q[1] % k[1] == 0  # type: ignore[operator]
+    queries, keys, values = ((1,) * (4 - x.ndim) + x.shape for x in (q, k, v))
+    has_sizes = all(shape[3] % 8 == 0 and shape[3] <= _LARGEST_HEAD for shape in (queries, values))
+    return has_sizes and keys[:2] == values[:2] and queries[0] == keys[0] and queries[1] % keys[1] == 0
 
 
 def _at_rank_4(x: Tensor) -> Tensor:

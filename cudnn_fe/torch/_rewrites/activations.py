@@ -29,7 +29,7 @@ def recognise_activations(graph: Graph) -> None:
     for node in graph.nodes:
         if not is_call(node, *_SMOOTH) or not _is_like_its_operands(node):
             continue
-        origins = [formulas.get(x, (x, [])) for x in node.all_input_nodes]
+        origins: list[tuple[Node, list[Node]]] = [formulas.get(x, (x, [])) for x in node.all_input_nodes]
         steps = [*dict.fromkeys(step for _, own in origins for step in own), node]
         if len({x for x, _ in origins}) > 1 or len(steps) > _LONGEST_FORMULA:
             continue

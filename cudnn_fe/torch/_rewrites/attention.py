@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -29,8 +30,8 @@ def recognise_attention(graph: Graph) -> None:
         operands = [example(x) for x in (q, keys, v)]
         if all(x.shape[:-2] == shape[:-2] and x.dtype is example(mixed).dtype for x in operands):
             scale, bias = _scale_and_bias(steps, mixed)
-            k = call_before(mixed, aten.transpose.int, keys, -1, -2)
-            k.target, k.args = aten.permute.default, (keys, [*range(len(shape) - 2), len(shape) - 1, len(shape) - 2])
+            *batch, rows, columns = range(len(shape))
+            k = call_before(mixed, aten.permute.default, keys, [*batch, columns, rows])
             # PyTorch's own attention is not asked for the example, since it may choose another layout.
             mixed.target, mixed.args, mixed.kwargs = _SDPA, (q, k, v, bias), {"scale": scale}
 
@@ -77,7 +78,7 @@ def _is_minus_infinity(x: Any) -> bool:
 
 def _scale_and_bias(steps: list[Node], place: Node) -> tuple[float, Node | None]:
     scale, bias = 1.0, None
-    for scores, step in zip(steps, steps[1:], strict=False):
+    for scores, step in pairwise(steps):
         if factor := _factor(step):
             scale, bias = scale * factor, bias and call_before(place, aten.mul.Tensor, bias, factor)
         elif is_call(step, aten.add):
@@ -108,10 +109,8 @@ def _before_repeating(x: Any, place: Node) -> Node | None:
     if len(shape) != 4 or not is_call(expanded, aten.expand) or example(expanded).ndim != 5:
         return None
     batch, heads, _, length, size = example(expanded).shape
-    if example(expanded.args[0]).shape != (batch, heads, 1, length, size) or (batch, length, size) != (
-        shape[0],
-        *shape[2:],
-    ):
+    repeats_heads = example(expanded.args[0]).shape == (batch, heads, 1, length, size)
+    if not repeats_heads or (shape[0], *shape[2:]) != (batch, length, size):
         return None
     return call_before(place, aten.squeeze.dim, expanded.args[0], 2)
 

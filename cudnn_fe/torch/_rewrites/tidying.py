@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch.fx import Graph, Node
 
@@ -27,12 +29,14 @@ def skip_copies(graph: Graph) -> None:
             blank.meta = dict(node.meta)
             node.update_arg(0, blank)
         elif is_call(node, aten.alias, aten.clone, aten._to_copy, aten.view, aten.expand, aten.slice):
-            old, new = example(node.args[0]), example(node)
-            is_same = str((old.shape, old.stride(), old.dtype, old.device)) == str(
-                (new.shape, new.stride(), new.dtype, new.device)
-            )
-            if is_same and not _is_returned(node):
+            if _form(node.args[0]) == _form(node) and not _is_returned(node):
                 node.replace_all_uses_with(node.args[0])
+
+
+def _form(node: Any) -> str:
+    """As text, since a size that depends on the data cannot be compared."""
+    x = example(node)
+    return str((x.shape, x.stride(), x.dtype, x.device))
 
 
 def merge_equal_nodes(graph: Graph) -> None:
