@@ -104,6 +104,18 @@ def kernels(record: Record) -> str:
     return table(["Workload", *columns], rows) if rows else ""
 
 
+def by_workload(corner: str, lines: list[Line]) -> Block:
+    """A row for each workload, and a column for each line that was measured."""
+
+    def block(record: Record) -> str:
+        columns = {label: found for label, name, way in lines if (found := row(all_tables(record), name, way))}
+        workloads = dict.fromkeys(workload for column in columns.values() for workload in column)
+        rows = [[x, *(number(column.get(x)) for column in columns.values())] for x in workloads]
+        return table([corner, *columns], rows) if rows else ""
+
+    return block
+
+
 HOST_TIME = {
     "PyTorch": "PyTorch's operations",
     "peer": "peer",
@@ -129,6 +141,10 @@ MODEL_WAYS = {
     "torch.compile": "`torch.compile`, reduce-overhead",
 }
 MODEL_HOST_TIME = {"execute": "host time of `execute`", "execute, new arrays": "host time of `execute`, new arrays"}
+MODULE_WAYS = {"ours": "cudnn_fe", ratios.BACK_END: "as a back end", "CUDA graph": "CUDA graph", "Inductor": "Inductor"}
+MODULE_WAYS |= {"our error": "Our error, over PyTorch's"}
+MODULE_COSTS = ways("cold compile, seconds", {"ours": "Our cold compile, s", "Inductor": "Inductor's, s"})
+MODULE_COSTS += ways("a module's costs", {"load": "`load`, microseconds", "host time": "A call's host time"})
 LAYERS = {x: x for x in ("100 layers", "1,000 layers")}
 NODES = {x: x for x in ("10 nodes", "100 nodes", "1,000 nodes", "10,000 nodes")}
 COLD_BUILDS = {x: x for x in ("cuDNN", "ours", "ours, with a reduction", "ours, 16 of those in one graph")}
@@ -180,6 +196,12 @@ BLOCKS: dict[str, Block] = {
         grid("Microseconds", ways("call and wait", MODEL_WAYS) + ways("a model's host time", MODEL_HOST_TIME)),
         ratio_table(ratios.WHOLE_MODELS),
     ),
+    "pytorch": together(
+        by_workload("Microseconds", ways("PyTorch models", MODULE_WAYS)),
+        by_workload("Costs", MODULE_COSTS),
+        ratio_table(ratios.PYTORCH),
+    ),
+    "decode": together(by_workload("Microseconds", ways("decode steps", MODULE_WAYS)), ratio_table(ratios.DECODE)),
     "server": grid("Clients", ways("server", SERVER)),
     "growth": together(
         grid("Compiling, milliseconds", ways("compiling", LAYERS), unit=MILLISECONDS),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import geometric_mean
 
 Row = dict[str, float]  # by workload
@@ -101,6 +102,25 @@ WHOLE_MODELS = {
     for model in MODELS
     for name, way, target in [("PyTorch", "PyTorch", 5), ("PyTorch's CUDA graph", "PyTorch, CUDA graph", 1.1)]
 }
+NETWORKS = ("MiniLM, 32 tokens", "BERT base, 128 tokens", "GPT-2, 128 tokens", "SmolLM2, 128 tokens")
+NETWORKS += ("ResNet-50", "MobileNetV3", "ConvNeXt tiny", "ViT base")
+GRAPH_OR_INDUCTOR, BACK_END = ("CUDA graph", "Inductor"), "ours, as a back end"
+modules, steps = partial(against, "PyTorch models"), partial(against, "decode steps", GRAPH_OR_INDUCTOR, "ours")
+PYTORCH = {
+    "modules against the better rival": Ratio(modules(GRAPH_OR_INDUCTOR, "ours", NETWORKS), 1.5),
+    "the worst module against the better rival": Ratio(modules(GRAPH_OR_INDUCTOR, "ours", NETWORKS, min), 1.1),
+    "modules against a CUDA graph": Ratio(modules("CUDA graph", "ours", NETWORKS)),
+    "the worst module at batch 32 against the better rival": Ratio(
+        modules(GRAPH_OR_INDUCTOR, "ours", [f"{name}, batch 32" for name in NETWORKS], min), 0.95
+    ),
+    "the back end against Inductor": Ratio(modules("Inductor", BACK_END), 1.25),
+    "the back end against Inductor, at worst": Ratio(modules("Inductor", BACK_END, summary=min), 1),
+    "a cold compile against Inductor's": Ratio(against("cold compile, seconds", "Inductor", "ours"), 2),
+    "a module's longest host time": Ratio(largest("a module's costs", "host time", NETWORKS), 15, is_cost=True),
+    "the largest error, over PyTorch's": Ratio(largest("PyTorch models", "our error", NETWORKS), 2, is_cost=True),
+}
+STEP_TARGETS = {"135M": 2.5, "1B": 1.4} | {f"{size}, batch {n}": 1.35 for size in ("135M", "1B") for n in (4, 8)}
+DECODE = {f"a step of {name} against the better rival": Ratio(steps([name]), x) for name, x in STEP_TARGETS.items()}
 GROWTH = {
     "compiling 1,000 layers against 100": Ratio(against("compiling", "1,000 layers", "100 layers"), 12, is_cost=True),
     "describing a node among 10,000 against 100": Ratio(
@@ -132,7 +152,7 @@ KERNELS = {
         against("cold build", "ours, with a reduction", "ours, 16 of those in one graph")
     ),
 }
-RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | GROWTH | KERNELS
+RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | PYTORCH | DECODE | GROWTH | KERNELS
 
 
 def ratios_of(tables: Tables) -> dict[str, float]:

@@ -51,6 +51,21 @@ class Captured:
         return self.outputs
 
 
+def with_static_inputs(function, examples):
+    """As a PyTorch program uses a CUDA graph: each call copies its inputs to the places that were captured."""
+    graph, static = torch.cuda.CUDAGraph(), [x.clone() for x in examples]
+    (result,) = capture(graph, function, [static], laps=1)
+
+    def replay(*inputs):
+        for place, x in zip(static, inputs, strict=False):
+            place.copy_(x)
+        graph.replay()
+        return result
+
+    replay.kept = function
+    return replay
+
+
 def count_kernels(function, inputs):
     """How many kernels a call launches. A copy or a fill counts as one."""
     graph = torch.cuda.CUDAGraph(keep_graph=True)

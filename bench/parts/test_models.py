@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 from harness import inductor
+from harness.captured import with_static_inputs
 from harness.checks import assert_close
 from harness.models import MINILM, MODELS, compiled, first_compiled_call, model
 
@@ -45,21 +46,11 @@ def contender(name, way):
     plan, eager = plan_of(name), model(name).pytorch
     pairs = [model(name).arguments() for _ in range(ARRAYS)]
     ours, theirs = (itertools.cycle(side) for side in zip(*pairs, strict=True))
-    if way == "PyTorch, CUDA graph":
-        graph, static = torch.cuda.CUDAGraph(), pairs[-1][1].clone()
-        eager(static)
-        with torch.cuda.graph(graph):
-            result = eager(static)
+    function = with_static_inputs(eager, pairs[-1][1:]) if way == "PyTorch, CUDA graph" else eager
+    function = compiled(name) if way == "torch.compile" else function
 
-        def call():
-            static.copy_(next(theirs))
-            graph.replay()
-            return result
-    else:
-        function = compiled(name) if way == "torch.compile" else eager
-
-        def call():
-            return plan(*next(ours)) if way == "ours" else function(next(theirs))
+    def call():
+        return plan(*next(ours)) if way == "ours" else function(next(theirs))
 
     for _, x in pairs[:4]:
         expected = eager(x).flatten()

@@ -1,0 +1,65 @@
+"""PyTorch modules through `cudnn_fe.torch`, beside a CUDA graph and Inductor. `-k "not Inductor"` prepares sooner."""
+
+import functools
+import os
+
+import pytest
+import torch
+from harness import inductor
+from harness.network_contenders import BACK_END, GRAPH, INDUCTOR, OURS, cold_compile, contender, shared_network
+from harness.networks import BATCHED, NARROW_STEPS, SINGLE, STEPS
+
+import cudnn_fe.torch
+
+MOST_ERROR = 4  # times that of PyTorch's own HALF, beyond which a result is wrong and is not timed
+CASES = [("PyTorch models", name, way) for name in SINGLE for way in (OURS, BACK_END, GRAPH, INDUCTOR)]
+CASES += [("PyTorch models", name, way) for name in BATCHED for way in (OURS, GRAPH, INDUCTOR)]
+CASES += [("decode steps", name, way) for name in STEPS for way in (OURS, GRAPH, INDUCTOR)]
+CASES += [("decode steps", name, OURS) for name in NARROW_STEPS]
+kept_contender = functools.cache(contender)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("modules")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def compile_seconds(request, folder):
+    os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")  # so that its compiles are cold
+    torch._dynamo.config.recompile_limit = len(CASES)  # several networks share their classes
+    chosen = {(x.callspec.params["name"], x.callspec.params.get("way", OURS)) for x in request.session.items}
+    jobs = sorted(job for job in chosen if job[1] in (OURS, INDUCTOR))
+    with inductor.warming(functools.partial(cold_compile, folder), jobs, workers=12) as futures:
+        for name, _ in chosen:
+            shared_network(name)
+    return futures
+
+
+@pytest.mark.parametrize(("table", "name", "way"), CASES)
+@torch.no_grad()
+def test_call_and_wait(measure, note, turn, folder, compile_seconds, table, name, way):
+    (call, error), wait = kept_contender(folder, name, way), torch.cuda.current_stream().synchronize
+    assert error < MOST_ERROR
+
+    def run(count):
+        for _ in range(count):
+            call()
+            wait()
+
+    measure(table, name, way, run, calls=5, rounds=10)
+    if way == OURS:
+        note(table, name, "our error", error)
+    if name in SINGLE and (name, way) in compile_seconds:
+        note("cold compile, seconds", name, way, compile_seconds[name, way].result())
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_host_time_of_ours(measure, folder, name):
+    call, _ = kept_contender(folder, name, OURS)
+    measure("a module's costs", name, "host time", lambda _: call(), calls=1, rounds=101, before=torch.cuda.synchronize)
+
+
+@pytest.mark.parametrize("name", SINGLE)
+def test_loading_ours(measure, folder, name):
+    measure("a module's costs", name, "load", lambda _: cudnn_fe.torch.load(folder / name), calls=1, rounds=1)
