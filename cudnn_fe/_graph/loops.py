@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cudnn_fe._backend.enums import DataType, PaddingMode, PointwiseMode, ReductionMode, ResampleMode
 
 Ratio = tuple[int, int]  # a numerator and a positive denominator
+MOST_ROWS = 16  # of a loop with dot products
 
 
 class Operand(NamedTuple):
@@ -124,7 +125,20 @@ class Resample(NamedTuple):
     gives_position: bool = False
 
 
-Value = Index | Number | Load | Gather | Apply | Reduce | Scan | Resample
+class Dot(NamedTuple):
+    """The sum, in FLOAT, of the products of `depth` neighbouring elements of two operands, from these loads on.
+
+    The left one has 16 bits, and the right one that type or 8 bits. The loop is alone in its kernel and reduces nothing.
+    Its dots share their left load, whose positions are the rows, and their right operand, which does not move with those.
+    """
+
+    left: Load
+    right: Load
+    depth: int
+    data_type: DataType
+
+
+Value = Index | Number | Load | Gather | Apply | Reduce | Scan | Resample | Dot
 
 
 class Store(NamedTuple):
@@ -149,8 +163,17 @@ class Loop(NamedTuple):
     stores: tuple[Store, ...]
 
 
+class Preparation(NamedTuple):
+    """A loop with few rows that fills the left factor of a kernel's dots. That array is the operand after the last."""
+
+    loop: Loop
+    data_type: DataType
+    elements: int
+
+
 class Kernel(NamedTuple):
     """Loops that do not depend on each other. No element is stored twice, but several loops may write one operand."""
 
     operands: tuple[Operand, ...]
     loops: tuple[Loop, ...]
+    preparation: Preparation | None = None

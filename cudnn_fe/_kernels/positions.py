@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Gather, Index, Load, Loop, Resample, Value
+from cudnn_fe._graph.loops import Dot, Gather, Index, Load, Loop, Resample, Value
 from cudnn_fe._kernels.code import scaled
 
 
@@ -100,6 +100,8 @@ class Walk(NamedTuple):
 def indices_in(value: Value) -> list[Index]:
     if isinstance(value, Resample):
         return [value.image, *(axis.position for axis in value.axes)]
+    if isinstance(value, Dot):
+        return [value.left.index, value.right.index]
     return [value.index] if isinstance(value, Load | Gather) else [value] if isinstance(value, Index) else []
 
 
@@ -142,6 +144,8 @@ def reach_of(loop: Loop) -> int:
     for value in loop.values:
         if isinstance(value, Resample):
             reaches.append(reach(value.image) + sum(abs(axis.step) * axis.size for axis in value.axes))
+        if isinstance(value, Dot):
+            reaches += [reach(index) + value.depth for index in indices_in(value)]
     picks = [(x.index, x.pick) for x in loop.values if isinstance(x, Gather)]
     picks += [(x.index, x.pick) for x in loop.stores if x.pick]
     reaches += [reach(index) + pick.size * pick.step for index, pick in picks]

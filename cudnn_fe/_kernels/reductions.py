@@ -12,7 +12,7 @@ from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import WAIT, Section, Steps, braced, scaled, when
 from cudnn_fe._kernels.positions import Walk
 from cudnn_fe._kernels.stages import Stage, corrections, stages_of, store_last
-from cudnn_fe._kernels.teams import form_teams
+from cudnn_fe._kernels.teams import Teams
 from cudnn_fe._kernels.totals import Totals
 from cudnn_fe._kernels.values import Values
 from cudnn_fe._kernels.vectors import Vectors
@@ -21,9 +21,8 @@ _MOST_STREAMED = 16  # vectors in flight
 
 
 class Reduction:
-    def __init__(self, values: Values, sm: int, multiprocessors: int, may_split: bool) -> None:
+    def __init__(self, values: Values, teams: Teams, multiprocessors: int) -> None:
         stages = stages_of(values)
-        teams = form_teams(values, sum(bool(stage.wanted) for stage in stages), sm, multiprocessors, may_split)
         corrected = corrections(values, *stages[:2]) if teams.parts > 1 and len(stages) > 2 else {}
         together = 2 if corrected else 1
         self.rounds = [stages[:together], *([stage] for stage in stages[together:])]

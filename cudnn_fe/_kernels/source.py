@@ -7,14 +7,16 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Kernel, Operand, Reduce, Scan
+from cudnn_fe._graph.loops import Dot, Kernel, Operand, Reduce, Scan
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import WAIT, Section, braced
 from cudnn_fe._kernels.elements import ELEMENTS
 from cudnn_fe._kernels.elementwise import elementwise
 from cudnn_fe._kernels.positions import reach_of
+from cudnn_fe._kernels.products import Product
 from cudnn_fe._kernels.reductions import Reduction
 from cudnn_fe._kernels.scans import RunningSum
+from cudnn_fe._kernels.teams import form_teams
 from cudnn_fe._kernels.values import Values
 
 # Each file in cuda/, with a pattern for the source that needs it.
@@ -31,6 +33,7 @@ _PIECES = {
     "teams": "combine|scan_in_team",
     "placed": "Placed",
     "scans": "scan_in_team",
+    "products": "Multiplier",
 }
 _NARROW_REACH = 2**31
 _LET_NEXT_START = "let_next_kernel_start();"
@@ -58,22 +61,28 @@ class Generated(NamedTuple):
 
 
 def generate(kernel: Kernel, sm: int, multiprocessors: int, with_scratch: bool = True) -> Generated:
-    loops = [Values(loop, kernel.operands) for loop in kernel.loops]
-    if any(isinstance(value, Scan) for value in kernel.loops[0].values):
+    prepared = [kernel.preparation] if kernel.preparation else []
+    operands = (*kernel.operands, *(Operand(x.data_type) for x in prepared))
+    loops = [Values(loop, operands) for loop in kernel.loops]
+    if any(isinstance(value, Dot) for value in kernel.loops[0].values):
+        (values,) = loops
+        functions, scratch_bytes = {"product": [Product(values, kernel.preparation, multiprocessors).section()]}, 0
+    elif any(isinstance(value, Scan) for value in kernel.loops[0].values):
         (values,) = loops
         scan = RunningSum(values, multiprocessors)
         functions = {f"scan{number}": [section] for number, section in enumerate(scan.sections())}
         scratch_bytes = scan.scratch_bytes
     elif any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
         (values,) = loops
-        reduction = Reduction(values, sm, multiprocessors, may_split=with_scratch)
+        reduction = Reduction(values, form_teams(values, sm, multiprocessors, with_scratch), multiprocessors)
         functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
         scratch_bytes = reduction.totals.scratch_bytes
     else:
         functions, scratch_bytes = {"elementwise": elementwise(loops, multiprocessors)}, 0
     launches = tuple(_launch(name, sections) for name, sections in functions.items())
     text = "\n".join(_function(x, functions[x.name], kernel.operands, multiprocessors) for x in launches)
-    offset = "int" if max(map(reach_of, kernel.loops)) < _NARROW_REACH else "long long"
+    reach = max(map(reach_of, [*kernel.loops, *(x.loop for x in prepared)]))
+    offset = "int" if reach < _NARROW_REACH else "long long"
     types = f"typedef unsigned {offset} Offset;\ntypedef {offset} SignedOffset;\n"
     pieces = [piece(name) for name, pattern in _PIECES.items() if re.search(pattern, text)]
     return Generated("\n".join([types, *pieces, text, ""]), launches, scratch_bytes)

@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from cudnn_fe._graph.loops import Reduce
+from cudnn_fe._graph.loops import Index, Reduce
 from cudnn_fe._kernels import tuning
 from cudnn_fe._kernels.code import divide_up, power_above, power_below
 from cudnn_fe._kernels.positions import Counter, Walk, digits_of, fastest
+from cudnn_fe._kernels.stages import stages_of
 from cudnn_fe._kernels.values import Values
 
 WARP = 32
@@ -82,15 +83,26 @@ class Teams(NamedTuple):
         return self.members // self.near
 
 
-def form_teams(values: Values, passes: int, sm: int, multiprocessors: int, may_split: bool) -> Teams:
-    """`passes` is how often each position is visited. Teams that are split need scratch memory."""
+def teams_of_one_block(values: Values, threads: int) -> Teams:
+    """A block of so many threads takes all the rows, which must be no more."""
+    row, column = _counters(values, values.loop.stores[0].index)
+    teams = Teams(row, column, False, 1, threads // power_above(row.size), power_above(row.size), 1, False)
+    longest = power_below(column.size // teams.members)  # so that all members have work
+    return teams._replace(lanes=min(_lanes(values, teams, 1), longest))
+
+
+def _counters(values: Values, layout: Index) -> tuple[Counter, Counter]:
     loop = values.loop
-    leader = values.largest(values.accesses)[0]
-    layout = values.layout(leader)
     kept = [axis for axis in range(len(loop.dim)) if axis not in loop.reduced]
-    row = Counter("row", digits_of(loop, kept, layout))
-    column = Counter("column", digits_of(loop, loop.reduced, layout))
-    side_by_side = fastest(row.digits + column.digits, layout) in row.digits
+    return Counter("row", digits_of(loop, kept, layout)), Counter("column", digits_of(loop, loop.reduced, layout))
+
+
+def form_teams(values: Values, sm: int, multiprocessors: int, may_split: bool) -> Teams:
+    """Teams that are split need scratch memory."""
+    passes = sum(bool(stage.wanted) for stage in stages_of(values))  # how often each position is visited
+    leader = values.largest(values.accesses)[0]
+    row, column = _counters(values, values.layout(leader))
+    side_by_side = fastest(row.digits + column.digits, values.layout(leader)) in row.digits
     teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
     teams = teams._replace(lanes=_lanes(values, teams, multiprocessors))
     loaded_bytes = sum(max(teams.lanes * values.stored(load).size, 4) for load in values.largest(values.loads.values()))

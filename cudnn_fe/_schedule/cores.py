@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from math import prod
@@ -11,7 +11,8 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
 from cudnn_fe._schedule.decompose import decomposed, has_meaning
-from cudnn_fe._schedule.operations import REALS, Emitter, Op
+from cudnn_fe._schedule.dots import add_dots
+from cudnn_fe._schedule.operations import REALS, Emitter, Op, writers_of
 from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.views import Memory, View, coordinate, fresh, merged_axes
 
@@ -22,25 +23,25 @@ _NEVER_FACTORS = _INTEGERS[2:]  # cuDNN has no product of these
 
 def assign(ops: Sequence[Op], support: Support) -> list[Op]:
     """Afterwards, each operation is one that we generate or one for cuDNN."""
-    assigned = []
+    assigned, writers = [], {}
     for op in ops:
         prefers_cudnn = op.tag == "BATCHNORM" or op.tag.endswith("_BACKWARD")
+        core = _Core(op, support, writers)
         if has_meaning(op) and support.is_readable(op) and not (prefers_cudnn and support.accepts(op)):
-            assigned += decomposed(op)
-            continue
-        core = _Core(op, support)
-        if op.tag == "MATMUL" and support.is_readable(op):
+            core.ops += decomposed(op)
+        elif op.tag == "MATMUL" and support.is_readable(op):
             core.matmul(op)
         elif not core.add_with_engine(op):
             core.ops.append(op)  # it may still run within a fusion
         assigned += core.ops
+        writers |= writers_of(core.ops)
     return assigned
 
 
 class _Core(Emitter):
-    def __init__(self, origin: Op, support: Support) -> None:
+    def __init__(self, origin: Op, support: Support, writers: Mapping[Memory, Op]) -> None:
         super().__init__(origin)
-        self.support = support
+        self.support, self.writers = support, writers
 
     def matmul(self, op: Op) -> None:
         """Overrides become masks, since cuDNN honours them only within attention."""
@@ -66,6 +67,9 @@ class _Core(Emitter):
             a, b, c = (x.split(1, b.dim[1]) for x in (a, b, c))
         if a.data_type in _NEVER_FACTORS or b.data_type in _NEVER_FACTORS:
             return self.multiply_and_sum(a, b, c)
+        sums_in_float = self.origin.options["compute_data_type"] is DataType.FLOAT
+        if self.support.allows_dots and sums_in_float and add_dots(self, a, b, c, self.writers):
+            return None
         if DataType.FLOAT in (a.data_type, b.data_type) and not self.support.allows_tf32:
             return self.multiply_and_sum(a, b, c)
         factors, out = self.with_one_batch_axis(*self.of_one_type(a, b), c)

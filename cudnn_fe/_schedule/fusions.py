@@ -8,7 +8,7 @@ from math import prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._backend.errors import NotSupportedError
-from cudnn_fe._schedule.operations import REALS, Op, overwriters_of, pruned, readers_of, writers_of
+from cudnn_fe._schedule.operations import REALS, Neighbours, Op, pruned
 from cudnn_fe._schedule.parts import CudnnPart
 from cudnn_fe._schedule.reindex import carried
 from cudnn_fe._schedule.support import Support
@@ -32,13 +32,12 @@ def fuse(ops: Sequence[Op], support: Support, with_epilogues: bool) -> list[Op |
     return works
 
 
-class _Fuser:
+class _Fuser(Neighbours[Op]):
     """A part takes the place of its last operation. One in a prologue stays too, until it is found to be unread."""
 
     def __init__(self, ops: Sequence[Op], support: Support) -> None:
+        super().__init__(ops)
         self.support, self.allowed = support, support.allowed
-        self.readers, self.writers = readers_of(ops), writers_of(ops)
-        self.places, self.overwriters = {op: place for place, op in enumerate(ops)}, overwriters_of(ops)
         self.replaced: dict[Op, Op | CudnnPart | None] = {}
 
     def fuse(self, core: Op, with_epilogues: bool) -> None:
@@ -54,11 +53,6 @@ class _Fuser:
                     self.replaced |= dict.fromkeys(taken)
                     self.replaced[taken[-1]] = CudnnPart(self.support.placed, fusion)
                     return
-
-    def may_wait(self, fusion: Sequence[Op], last: Op) -> bool:
-        """Whether all that it reads is still there at the place of its last operation."""
-        writes = [self.overwriters[x] for op in fusion for x in op.reads if x in self.overwriters]
-        return all(self.places[write] > self.places[last] for write in writes)
 
     def prologue(self, x: View) -> list[Op]:
         """The casts, scales and zero points that widen a factor from 8 bits or fewer, under the core's axes."""
@@ -111,7 +105,7 @@ class _Fuser:
         return moved if all(y.data_type in REALS or y == x or y.memory.by_value for y in moved.operands) else None
 
     def is_kept_for_kernel(self, op: Op) -> bool:
-        return op not in self.replaced and self.support.is_generated(op)
+        return op not in self.replaced and op.tag != "DOT" and self.support.is_generated(op)
 
     def may_fuse(self, op: Op, modes: Collection[PointwiseMode]) -> bool:
         if op.tag != "POINTWISE" or op.options["mode"] not in modes or not self.support.is_generated(op):

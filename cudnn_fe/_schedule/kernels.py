@@ -12,7 +12,7 @@ from itertools import pairwise
 from math import prod
 
 from cudnn_fe._graph.layout import overlapping_axes
-from cudnn_fe._graph.loops import Kernel, Operand
+from cudnn_fe._graph.loops import Kernel, Operand, Preparation
 from cudnn_fe._schedule.operations import Op, writers_of
 from cudnn_fe._schedule.parts import KernelPart
 from cudnn_fe._schedule.reindex import SplitNeeded, carried
@@ -31,7 +31,7 @@ def kernels_of(ops: Sequence[Op], stored: set[Memory], share_launches: bool) -> 
     """In an order in which they can run."""
     tracer = _Tracer(ops)
     return [
-        _kernel(traces)
+        part_of(traces)
         for independent in tracer.by_depth(stored)
         for traces in _launches(tracer.merged(independent), share_launches)
     ]
@@ -175,11 +175,15 @@ def _launches(traces: Iterable[Trace], share: bool) -> Iterator[list[Trace]]:
         yield shared
 
 
-def _kernel(traces: Sequence[Trace]) -> KernelPart:
-    reads = list(dict.fromkeys(memory for loop in traces for memory in loop.loaded))
+def part_of(traces: Sequence[Trace], preparation: Trace | None = None) -> KernelPart:
+    """What a `preparation` stores stays within the kernel."""
+    every = [preparation, *traces] if preparation else traces
+    own = [preparation.targets[0].memory] if preparation else []
+    reads = list(dict.fromkeys(memory for loop in every for memory in loop.loaded if memory not in own))
     writes = list(dict.fromkeys(x.memory for loop in traces for x in loop.targets))
     operands = [Operand(x.data_type, x.alignment, x.by_value, x.is_frozen or x.is_folded) for x in reads]
     operands += [Operand(x.data_type, x.alignment) for x in writes]
-    numbers = {memory: index for index, memory in enumerate(reads + writes)}
-    ops = sorted({op: None for loop in traces for op in loop.ops}, key=lambda op: op.node)
-    return KernelPart(ops, Kernel(tuple(operands), tuple(loop.loop(numbers) for loop in traces)), reads, writes)
+    numbers = {memory: index for index, memory in enumerate(reads + writes + own)}
+    prepared = preparation and Preparation(preparation.loop(numbers), own[0].data_type, own[0].elements)
+    ops = sorted({op: None for loop in every for op in loop.ops}, key=lambda op: op.node)
+    return KernelPart(ops, Kernel(tuple(operands), tuple(x.loop(numbers) for x in traces), prepared), reads, writes)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import prod
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from cudnn_fe._backend.enums import DataType, PointwiseMode, ReductionMode
 from cudnn_fe._schedule.views import Memory, View, fresh, number
@@ -140,3 +140,16 @@ def overwriters_of(works: Iterable[_Work]) -> dict[Memory, _Work]:
 
 def writers_of(works: Iterable[_Work]) -> dict[Memory, _Work]:
     return {memory: work for work in works for memory in work.writes}
+
+
+class Neighbours(Generic[_Work]):
+    """Who reads, writes and overwrites each memory, and where each work stands."""
+
+    def __init__(self, works: Sequence[_Work]) -> None:
+        self.readers, self.writers, self.overwriters = readers_of(works), writers_of(works), overwriters_of(works)
+        self.places = {work: place for place, work in enumerate(works)}
+
+    def may_wait(self, ops: Sequence[Op], last: _Work) -> bool:
+        """Whether all that the operations read is still there at the place of the last one."""
+        writes = [self.overwriters[x] for op in ops for x in op.reads if x in self.overwriters]
+        return all(self.places[write] > self.places[last] for write in writes)

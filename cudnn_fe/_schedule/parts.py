@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.loops import Kernel
@@ -14,7 +14,8 @@ from cudnn_fe._schedule.operations import Op, readers_of, writers_of
 from cudnn_fe._schedule.views import Memory, View
 
 
-class KernelPart(NamedTuple):
+@dataclass(eq=False)
+class KernelPart:
     """A kernel of ours. Its operands are what it reads, and then what it writes."""
 
     ops: Sequence[Op]

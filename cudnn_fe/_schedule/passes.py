@@ -13,6 +13,7 @@ from cudnn_fe._schedule.layouts import choose_layouts
 from cudnn_fe._schedule.levels import levels_of
 from cudnn_fe._schedule.operations import Op, pruned
 from cudnn_fe._schedule.parts import Part
+from cudnn_fe._schedule.products import fuse_products
 from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.translate import translate
 
@@ -35,6 +36,6 @@ def schedule(support: Support, with_epilogues: bool = True) -> Schedule:
 
 def _parts(ops: Sequence[Op], support: Support, with_epilogues: bool, share_launches: bool = True) -> list[Part]:
     parts: list[Part] = []
-    for level in levels_of(fuse(ops, support, with_epilogues)):
+    for level in levels_of(fuse_products(fuse(ops, support, with_epilogues))):
         parts += [*level.cores, *kernels_of(level.ops, level.stored, share_launches)]
     return pruned(parts)

@@ -35,9 +35,10 @@ class Support:
         allowed: AllowList,
         ask: Callable[[PlacedGraph], Error | None],
         allows_tf32: bool,
+        allows_dots: bool,
     ) -> None:
         self.placed, self.allowed, self._kernel_types, self._ask = placed, allowed, kernel_types, ask
-        self.allows_tf32 = allows_tf32
+        self.allows_tf32, self.allows_dots = allows_tf32, allows_dots
         self.refusals: dict[bytes, Error | None] = {}
 
     def is_readable(self, op: Op) -> bool:
@@ -45,7 +46,7 @@ class Support:
         return all(x.memory.is_strided and x.data_type in self._kernel_types for x in op.views)
 
     def is_generated(self, op: Op) -> bool:
-        return op.tag in _GENERATED and self.is_readable(op) and has_meaning(op)
+        return op.tag == "DOT" or (op.tag in _GENERATED and self.is_readable(op) and has_meaning(op))
 
     def accepts(self, *ops: Op) -> bool:
         return self.refusal(ops) is None

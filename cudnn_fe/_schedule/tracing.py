@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from math import copysign, prod
+from typing import Any
 
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph import loops
@@ -68,8 +69,7 @@ class Trace:
 
     def loop(self, operands: Mapping[Memory, int]) -> loops.Loop:
         numbers = [operands[memory] for memory in self.loaded]
-        reads = loops.Load, loops.Gather, loops.Resample
-        values = [x._replace(operand=numbers[x.operand]) if isinstance(x, reads) else x for x in self.values]
+        values = [_renumbered(x, numbers) for x in self.values]
         stores = []
         for target, value in zip(self.targets, self.results, strict=True):
             place, pick = self._picked.get(target, (target, None))
@@ -177,6 +177,12 @@ class Trace:
             self._add(loops.Gather(self._operand(x.memory), _index(x), pick)), x.data_type, y.data_type
         )
 
+    def _dot(self, op: Op, y: View) -> int | None:
+        if (views := carried(op.operands, op.result, y, may_split=True)) is None:
+            return None
+        left, right = (loops.Load(self._operand(x.memory), _index(x)) for x in views)
+        return self._add(loops.Dot(left, right, op.options["depth"], y.data_type))
+
     def _scatter(self, op: Op, y: View) -> int:
         views = carried([*op.operands, op.options["place"]], op.result, y, may_split=True)
         assert views is not None, "a target is a box within its result"
@@ -211,6 +217,12 @@ class Trace:
         return self._add(
             loops.Resample(*modes, self._operand(x.memory), _index(views[0]), axes, *types, gives_position)
         )
+
+
+def _renumbered(x: Any, operands: Sequence[int]) -> Any:
+    if isinstance(x, loops.Dot):
+        return x._replace(left=_renumbered(x.left, operands), right=_renumbered(x.right, operands))
+    return x._replace(operand=operands[x.operand]) if isinstance(x, loops.Load | loops.Gather | loops.Resample) else x
 
 
 def _index(x: View) -> loops.Index:

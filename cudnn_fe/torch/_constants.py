@@ -14,6 +14,7 @@ from cudnn_fe.torch._rewrites.tidying import drop_unread
 
 aten = torch.ops.aten
 ALIGNMENT = 16
+_FEW_WEIGHTS = 4096
 
 
 def fold(graph: Graph, weights: Mapping[Node, torch.Tensor]) -> dict[Node, Any]:
@@ -39,11 +40,19 @@ def _value(node: Node, known: Mapping[Node, Any]) -> Any:
         if is_call(node, aten.full_like) and not isinstance(node.args[1], Node):
             return torch.full(like.shape, node.args[1], dtype=like.dtype, device=like.device)  # type: ignore[arg-type]
     is_pure = node.target is getitem or getattr(node.target, "namespace", None) in ("aten", "prims")
-    if not is_pure or is_random(node) or not all(x in known for x in node.all_input_nodes):
+    if not is_pure or is_random(node) or not all(x in known for x in node.all_input_nodes) or _widens_weights(node):
         return None
     args, kwargs = map_arg((node.args, node.kwargs), known.__getitem__)
     with torch.no_grad():
         return node.target(*args, **kwargs)  # type: ignore[operator]
+
+
+def _widens_weights(node: Node) -> bool:
+    """Weights of 8 bits stay so, since half the bytes are read in half the time."""
+    if not is_call(node, aten._to_copy, aten.mul) or not example(node).is_floating_point():
+        return False
+    narrow = [x for x in map(example, node.all_input_nodes) if x.itemsize == 1 and x.dtype is not torch.bool]
+    return example(node).itemsize > 1 and any(x.numel() > _FEW_WEIGHTS for x in narrow)
 
 
 def without_repeats(x: torch.Tensor) -> torch.Tensor:

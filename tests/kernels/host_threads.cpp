@@ -10,7 +10,7 @@
 enum { READ = 1, WRITE = 2, BEFORE_WAIT = 4, MOST_THREADS = 8192, STACK = 1 << 16, SHARED = 48 << 10, POISON = 0xff };
 
 struct Barrier { unsigned waiting, rounds; };
-struct Thread { jmp_buf place; bool exists, is_done, has_waited; uint32_t offered; };
+struct Thread { jmp_buf place; bool exists, is_done, has_waited; uint32_t offered; const void* shown; };
 
 static Thread threads[MOST_THREADS];
 static Barrier warps[MOST_THREADS / 32], blocks[8], cluster;
@@ -110,6 +110,13 @@ uint32_t swap_in_warp(uint32_t x, int distance) {
     x = threads[current ^ distance % 32].offered;
     meet(warps[current / 32], 32);
     return x;
+}
+
+void share_in_warp(const void* own, int size, uint8_t* all) {
+    threads[current].shown = own;
+    meet(warps[current / 32], 32);
+    for (int lane = 0; lane < 32; ++lane) memcpy(all + lane * size, threads[current / 32 * 32 + lane].shown, size);
+    meet(warps[current / 32], 32);
 }
 
 float from_half(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }

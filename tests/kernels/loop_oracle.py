@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from cudnn_fe._backend.enums import DataType, PaddingMode, ResampleMode
-from cudnn_fe._graph.loops import Apply, Gather, Index, Load, Number, Reduce, Scan
+from cudnn_fe._graph.loops import Apply, Dot, Gather, Index, Load, Number, Operand, Reduce, Scan
 from cudnn_fe.reference._pointwise import pointwise
 from cudnn_fe.reference._reduction import reduction
 from cudnn_fe.reference._types import numpy_type, round_to, widen
@@ -19,6 +19,10 @@ DEFAULTS |= {"elu_alpha": 1.0, "softplus_beta": 1.0, "swish_beta": 1.0}
 
 def run(kernel, buffers):
     """`buffers` has each operand's memory as a flat, contiguous array of any type. Stores change them in place."""
+    if kernel.preparation:
+        loop, data_type, count = kernel.preparation
+        buffers = [*buffers, np.full(2 * count, 0xFF, np.uint8)]
+        kernel = kernel._replace(operands=(*kernel.operands, Operand(data_type)), loops=(loop, *kernel.loops))
     with np.errstate(all="ignore"):
         for loop in kernel.loops:
             values = []
@@ -79,6 +83,12 @@ def evaluate(value, earlier, loop, operands, buffers):
         options = DEFAULTS | dict(value.options)
         attributes = SimpleNamespace(mode=value.mode, compute_data_type=value.compute_type, **options)
         result = pointwise(attributes, **{f"in_{place}": earlier[x] for place, x in enumerate(value.inputs)})
+    elif isinstance(value, Dot):
+        factors = []
+        for load in (value.left, value.right):
+            places = offsets(load.index, loop.dim)[..., None] + np.arange(value.depth)
+            factors.append(elements(buffers[load.operand], operands[load.operand].data_type)[places].astype(np.float64))
+        result = np.einsum("...k,...k", *factors)
     elif isinstance(value, Scan):
         rows, undo = by_rows(earlier[value.input], loop)
         result = undo(rows.cumsum(-1))

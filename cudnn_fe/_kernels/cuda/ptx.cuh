@@ -58,7 +58,23 @@ DEVICE u16 to_half(float x) {
     return bits;
 }
 
+DEVICE u32 subtract_halves(u32 x, u32 y) {
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
+    return x;
+}
+
 #if __CUDA_ARCH__ >= 800
+// A warp adds the product of a tile of 16 x 16 and one of 16 x 8 to its sums.
+#define MULTIPLY_TILES(Type, name) \
+    DEVICE void multiply_tiles(struct Type*, float (&sums)[4], const u32 (&a)[4], const u32 (&b)[2]) { \
+        asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." name "." name ".f32 " \
+                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+                     : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1])); \
+    }
+MULTIPLY_TILES(Half, "f16")
+MULTIPLY_TILES(Bfloat16, "bf16")
+
 #define HAS_BFLOAT16
 DEVICE u16 to_bfloat16(float x) {  // converting a pair is quicker than converting one
     u32 pair;
@@ -79,11 +95,13 @@ DEVICE float smaller(float x, float y) {
 
 #if __CUDA_ARCH__ >= 890
 #define HAS_FP8
-DEVICE float from_e4m3(u8 bits) {
+DEVICE u32 halves_from_e4m3(u16 two) {
     u32 pair;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(u16(bits)));
-    return from_half(pair);
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(two));
+    return pair;
 }
+
+DEVICE float from_e4m3(u8 bits) { return from_half(halves_from_e4m3(bits)); }
 
 DEVICE u8 to_e4m3(float x) {
     u16 pair;

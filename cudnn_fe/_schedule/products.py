@@ -1,0 +1,103 @@
+"""Makes each product of few rows a kernel of ours, with the norm before it and the pointwise work after it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from cudnn_fe._graph import loops
+from cudnn_fe._schedule.kernels import part_of
+from cudnn_fe._schedule.operations import Neighbours, Op, pruned, writers_of
+from cudnn_fe._schedule.parts import CudnnPart, KernelPart, Part
+from cudnn_fe._schedule.tracing import Trace, trace
+
+_LONGEST_EPILOGUE = _LONGEST_PREPARATION = 16
+_MOST_DOTS = 2  # for one result, as in a gated activation
+_MOST_PREPARED = 8192  # elements; every block prepares them all, so more are quicker in a kernel of their own
+
+
+def fuse_products(works: Sequence[Op | CudnnPart]) -> list[Op | Part]:
+    """A part takes the place of its last operation. Those that prepare a factor stay, until found to be unread."""
+    fuser = _Fuser(works)
+    # A residual sum goes to the later of its two products. No product prepares what another's epilogue gives it.
+    epilogues = [fuser.take_epilogue(work) for work in reversed(works) if _is(work, "DOT")]
+    parts = {ops[-1]: fuser.part(ops, loop) for ops, loop in epilogues}
+    return pruned([parts.get(work, work) for work in works if work in parts or work not in fuser.taken])  # type: ignore[call-overload]
+
+
+class _Fuser(Neighbours):
+    def __init__(self, works: Sequence[Op | CudnnPart]) -> None:
+        super().__init__(works)
+        self.taken: set[Op] = set()
+
+    def take_epilogue(self, product: Op) -> tuple[list[Op], Trace]:
+        for ops in reversed(list(self._epilogues(product))):
+            loop = _traced(ops)
+            if loop and _multiplies_once(loop, product) and self.may_wait(ops, ops[-1]):
+                self.taken.update(ops)
+                return ops, loop
+        raise AssertionError("a product alone is always a loop")
+
+    def part(self, ops: list[Op], loop: Trace) -> KernelPart:
+        before = self._preparation(ops[0])
+        preparation = _traced(before) if before and self.may_wait(before, ops[-1]) else None
+        if preparation is None or not preparation.reduced or _rows(preparation) > loops.MOST_ROWS:
+            return part_of([loop])
+        # A caller may put an output in the place of an input, which other blocks would still be reading.
+        reads_input = any(not (x.is_intermediate or x.is_frozen or x.is_folded) for x in preparation.loaded)
+        return part_of([loop], None if reads_input and not ops[-1].result.memory.is_intermediate else preparation)
+
+    def _epilogues(self, product: Op) -> Iterator[list[Op]]:
+        """Ever longer lists of the operations from the product on, of which only the last has other readers."""
+        ops, waiting = [product], set(self.readers[product.result.memory])
+        yield ops
+        while waiting and len(ops) <= _LONGEST_EPILOGUE and ops[-1].result.memory.is_intermediate:
+            op = min(waiting, key=self.places.__getitem__)
+            if not self._is_free(op, "POINTWISE"):
+                return
+            ops, waiting = [*ops, op], waiting - {op}
+            if not waiting:
+                yield ops
+            waiting.update(self.readers[op.result.memory])
+
+    def _preparation(self, product: Op) -> list[Op]:
+        """The operations that serve only the left factor, if only products read that."""
+        left = product.operands[0].memory
+        is_private = all(_is(x, "DOT") and x.operands[1].memory is not left for x in self.readers[left])
+        ops: list[Op] = []
+        waiting = {self.writers[left]} if is_private and left in self.writers and left.elements <= _MOST_PREPARED else set()
+        while waiting and len(ops) < _LONGEST_PREPARATION:
+            waiting.remove(op := max(waiting, key=self.places.__getitem__))
+            if self._is_free(op, "POINTWISE", "REDUCTION") and op.result.memory.is_intermediate:
+                if not ops or set(self.readers[op.result.memory]) <= set(ops):
+                    ops.insert(0, op)
+                    waiting.update(self.writers[x] for x in op.reads if x in self.writers)
+        return ops
+
+    def _is_free(self, work: Op | Part, *tags: str) -> bool:
+        return _is(work, *tags) and work not in self.taken and not any(x.previous for x in work.writes)
+
+
+def _is(work: Op | Part, *tags: str) -> bool:
+    return isinstance(work, Op) and work.tag in tags
+
+
+def _traced(ops: Sequence[Op]) -> Trace | None:
+    """The loop for the last one's result, if that needs none of the others' in memory."""
+    writers = writers_of(ops)
+    loop = trace([ops[-1].result.squeezed()], writers, lambda _: False)
+    return loop if writers.keys().isdisjoint(loop.loaded) else None
+
+
+def _rows(loop: Trace) -> int:
+    return prod(size for axis, size in enumerate(loop.dim) if axis not in loop.reduced)
+
+
+def _multiplies_once(loop: Trace, product: Op) -> bool:
+    """Whether its axes are rows or channels, and it computes no more than the product has."""
+    dots = [x for x in loop.values if isinstance(x, loops.Dot)]
+    if len(dots) > _MOST_DOTS or len(dots) * prod(loop.dim) > product.result.elements or loop.reduced:
+        return False
+    rows = [axis for axis, step in enumerate(dots[0].left.index.stride) if step]
+    are_alike = all(x.left == dots[0].left and not any(x.right.index.stride[axis] for axis in rows) for x in dots)
+    return are_alike and prod(loop.dim[axis] for axis in rows) <= loops.MOST_ROWS
