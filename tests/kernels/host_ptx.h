@@ -34,6 +34,8 @@ inline float quick_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
 inline float quick_divide(float x, float y) { return x / y; }
 
+inline u32 spread_bytes(u32 x) { return (x & 0xff) | (x & 0xff00) << 8; }
+
 inline u32 subtract_halves(u32 x, u32 y) {
     return to_half(from_half(x) - from_half(y)) | u32(to_half(from_half(x >> 16) - from_half(y >> 16))) << 16;
 }

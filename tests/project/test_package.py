@@ -25,9 +25,12 @@ print("libcudnn" in open("/proc/self/maps").read())
     assert python(tmp_path, "-c", code).stdout.split() == ["[]", "False"]
 
 
+LAZY = ("reference", "compat", "torch")
+
+
 def test_the_package_is_typed_and_exports_what_it_says():
     assert (Path(fe.__file__).parent / "py.typed").exists()
-    assert {name for name in dir(fe) if not name.startswith("_")} - {"capi"} == {*fe.__all__, "reference", "compat"}
+    assert {name for name in dir(fe) if not name.startswith("_")} - {"capi"} == {*fe.__all__, *LAZY}
     assert f"version: '{fe.__version__}'" in (ROOT / "meson.build").read_text()
 
 

@@ -14,7 +14,7 @@ def pytest_with(folder, *arguments):
 
 
 def test_the_quick_tier_runs_every_family_of_operations(tmp_path):
-    families = {path.stem for path in (ROOT / "cudnn_fe" / "_ops").glob("[a-z]*")}
+    families = {path.name.partition(".")[0] for path in (ROOT / "cudnn_fe" / "_ops").glob("[a-z]*")}
     listed = pytest_with(tmp_path, TESTS / "ops", "--quick", "--collect-only").stdout
     assert {family for family in families if f"test_{family}" not in listed} == {"rng"} and "[profile" not in listed
     attention = [random_case(int(seed)) for seed in re.findall(r"test_sweep\[(\d+)\]", listed)]

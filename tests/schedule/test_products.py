@@ -128,7 +128,7 @@ def parts_of(define):
 
 @pytest.mark.cudnn
 def test_a_norm_and_a_gate_join_their_product():
-    assert parts_of(lambda m: gated(m, 4, 512, 64)) == ["ours: matmul", "ours: rmsnorm matmul swish_fwd mul abs"]
+    assert parts_of(lambda m: gated(m, 4, 512, 64)) == ["ours: matmul", "ours: rmsnorm matmul swish mul abs"]
     assert parts_of(lambda m: gated(m, 16, 1024, 64))[1] == "ours: rmsnorm"  # too much for every block to repeat
 
 

@@ -29,7 +29,8 @@ def test_minilm_finds_the_paraphrase(machine):
 def test_gpt2_continues_a_sentence(machine):
     name = source("CUDNN_FE_TEST_GPT2", "openai-community/gpt2")
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    ids = machine(tokenizer("The President of the United", return_tensors="pt").input_ids)
+    text = "After the long election, the winner took the oath and moved to Washington as President of the United"
+    ids = machine(tokenizer(text, return_tensors="pt").input_ids)
     model = machine(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float16, use_cache=False))
     (logits,) = assert_matches(machine.compile(model, ids), model, [ids])
     assert tokenizer.decode(logits[0, -1].argmax()) == " States"

@@ -31,7 +31,7 @@ ACTIVATIONS = {
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_an_activation_that_is_written_out_is_an_epilogue(name):
-    found = parts(nn.Sequential(nn.Linear(16, 8), Function(ACTIVATIONS[name])), *halves((3, 16)))
+    found = parts(nn.Sequential(nn.Linear(16, 8), Function(ACTIVATIONS[name])), *halves((17, 16)))
     assert found[0].split()[:4] == ["cuDNN:", "matmul", "add", name] if name else "ours" in found[-1]
 
 
@@ -66,6 +66,26 @@ def test_projections_of_one_input_are_one_product():
     assert [x.split()[1] for x in found if x.startswith("cuDNN")] == ["matmul", "sdpa", "matmul"]
 
 
+class NarrowLinear(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.randint(-127, 128, (72, 64), dtype=torch.int8))
+        self.register_buffer("scale", torch.rand(72, 1) / 500)
+
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight.to(x.dtype) * self.scale)
+
+
+class Gated(nn.ModuleList):
+    def forward(self, x):
+        return nn.functional.silu(self[0](x)) * self[1](x)
+
+
+def test_weights_of_8_bits_are_merged_and_stay_narrow():
+    (part,) = scheduled(assert_converts(Gated([NarrowLinear(), NarrowLinear()]).half(), halves((2, 64)))).call
+    assert [x.size for x in part.reads if x.data_type.name == "INT8"] == [2 * 72 * 64]
+
+
 def test_a_cache_is_written_and_not_copied():
     g = assert_converts(Decoder().half(), (torch.tensor([[7]]), torch.tensor([3])))
     written = [x for part in scheduled(g).call for x in part.writes]
@@ -77,4 +97,4 @@ def test_a_stem_of_three_channels_keeps_its_epilogue():
 
 
 def test_patches_are_a_product():
-    assert [x.split()[1] for x in parts(nn.Conv2d(3, 16, 4, 4), *halves((1, 3, 17, 16))) if "cuDNN" in x] == ["matmul"]
+    assert [x.split()[1] for x in parts(nn.Conv2d(3, 16, 4, 4), *halves((2, 3, 17, 16))) if "cuDNN" in x] == ["matmul"]

@@ -11,29 +11,31 @@ template <class Type, int LENGTH, int WIDTH, Offset END> struct Run {
             if (!END || first + piece * WIDTH < END) pieces[piece].load(row, first + piece * WIDTH);
         }
     }
-    METHOD u32 bits(int term) const {
-        return typename WordOf<sizeof(typename Type::Bits)>::Word(pieces[term / WIDTH].get(term % WIDTH));
+    // The bits of an even term and the next, from the lowest bit on.
+    METHOD u32 two(int term) const {
+        if constexpr (WIDTH == 1) return pieces[term].words[0] | u32(pieces[term + 1].words[0]) << 8 * Piece::SIZE;
+        else return pieces[term / WIDTH].words[term % WIDTH / Piece::PER_WORD] >> term % WIDTH % Piece::PER_WORD * 8;
     }
 };
 
 // Two terms in the type of the left factor, which holds every value of 8 bits.
 template <class To, class From> struct Pair {
     DEVICE u32 widened(u32 bits) { return To::encode(float(From::decode(typename From::Bits(bits)))); }
-    DEVICE u32 of(u32 low, u32 high) { return widened(low) | widened(high) << 16; }
+    DEVICE u32 of(u32 two) { return widened(two) | widened(two >> 8) << 16; }
 };
 
 template <class Type> struct Pair<Type, Type> {
-    DEVICE u32 of(u32 low, u32 high) { return low | high << 16; }
+    DEVICE u32 of(u32 two) { return two; }
 };
 
 // Conversions are too slow to keep up with memory. The HALF with the bits 0x6400 + n is 1024 + n.
 template <> struct Pair<Half, Integer<signed char, -128, 127>> {
-    DEVICE u32 of(u32 low, u32 high) { return subtract_halves((low | high << 16) ^ 0x64806480, 0x64806480); }
+    DEVICE u32 of(u32 two) { return subtract_halves(spread_bytes(two) ^ 0x64806480, 0x64806480); }
 };
 
 #ifdef HAS_FP8
 template <> struct Pair<Half, struct E4M3> {
-    DEVICE u32 of(u32 low, u32 high) { return halves_from_e4m3(low | high << 8); }
+    DEVICE u32 of(u32 two) { return halves_from_e4m3(two); }
 };
 #endif
 
@@ -89,7 +91,7 @@ struct Multiplier {
     DEVICE Offset at(Offset warp, Offset row, Offset channel) { return (warp * ROWS + row) * TILES * 16 + channel; }
 
     template <class Type, class Terms> DEVICE u32 pair(const Terms& run, int term) {
-        return Pair<Left, Type>::of(run.bits(term), run.bits(term + 1));
+        return Pair<Left, Type>::of(run.two(term));
     }
 
     template <class Weights, class Terms>

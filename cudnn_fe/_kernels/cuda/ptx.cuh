@@ -58,6 +58,12 @@ DEVICE u16 to_half(float x) {
     return bits;
 }
 
+// Puts each of the two low bytes into 16 bits of its own.
+DEVICE u32 spread_bytes(u32 x) {
+    asm("prmt.b32 %0, %0, 0, 0x4140;" : "+r"(x));
+    return x;
+}
+
 DEVICE u32 subtract_halves(u32 x, u32 y) {
     asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(x) : "r"(y));
     return x;
