@@ -102,7 +102,7 @@ WHOLE_MODELS = {
     for model in MODELS
     for name, way, target in [("PyTorch", "PyTorch", 5), ("PyTorch's CUDA graph", "PyTorch, CUDA graph", 1.1)]
 }
-NETWORKS = ("MiniLM, 32 tokens", "BERT base, 128 tokens", "GPT-2, 128 tokens", "SmolLM2, 128 tokens")
+NETWORKS: tuple[str, ...] = ("MiniLM, 32 tokens", "BERT base, 128 tokens", "GPT-2, 128 tokens", "SmolLM2, 128 tokens")
 NETWORKS += ("ResNet-50", "MobileNetV3", "ConvNeXt tiny", "ViT base")
 GRAPH_OR_INDUCTOR, BACK_END = ("CUDA graph", "Inductor"), "ours, as a back end"
 modules, steps = partial(against, "PyTorch models"), partial(against, "decode steps", GRAPH_OR_INDUCTOR, "ours")

@@ -53,7 +53,9 @@ def build_scheduled(placed: PlacedGraph, options: CompileOptions) -> CompiledGra
     return winner
 
 
-def _rivals(scheduled: CompiledGraph, placed: PlacedGraph, options: CompileOptions) -> Iterator[tuple[str, CompiledGraph]]:
+def _rivals(
+    scheduled: CompiledGraph, placed: PlacedGraph, options: CompileOptions
+) -> Iterator[tuple[str, CompiledGraph]]:
     seen, without_dots = [scheduled.details], support_for(placed, options, allows_dots=False)
     for name, with_epilogues in [("cuDNN's products", True), ("split", False)]:
         with suppress(NotSupportedError):

@@ -128,8 +128,8 @@ class Resample(NamedTuple):
 class Dot(NamedTuple):
     """The sum, in FLOAT, of the products of `depth` neighbouring elements of two operands, from these loads on.
 
-    The left one has 16 bits, and the right one that type or 8 bits. The loop is alone in its kernel and reduces nothing.
-    Its dots share their left load, whose positions are the rows, and their right operand, which does not move with those.
+    The left one has 16 bits, and the right one that type or 8 bits. The loop is alone in its kernel, and reduces no
+    axis. Its dots share their left load, which moves from row to row, and a right operand that all rows share.
     """
 
     left: Load

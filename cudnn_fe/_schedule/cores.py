@@ -23,7 +23,8 @@ _NEVER_FACTORS = _INTEGERS[2:]  # cuDNN has no product of these
 
 def assign(ops: Sequence[Op], support: Support) -> list[Op]:
     """Afterwards, each operation is one that we generate or one for cuDNN."""
-    assigned, writers = [], {}
+    assigned: list[Op] = []
+    writers: dict[Memory, Op] = {}
     for op in ops:
         prefers_cudnn = op.tag == "BATCHNORM" or op.tag.endswith("_BACKWARD")
         core = _Core(op, support, writers)

@@ -18,7 +18,8 @@ _DEEPEST = 1 << 16  # a few blocks would be left with all the work
 def add_dots(e: Emitter, a: View, b: View, c: View, writers: Mapping[Memory, Op]) -> bool:
     """Adds c = a @ b for views of one rank, if our kernel suits them."""
     b, scale = _before_widening(b, writers) or (b, None)
-    if a.data_type not in NARROW or b.data_type not in (a.data_type, *_WIDENED) or a.memory.by_value or b.memory.by_value:
+    has_types = a.data_type in NARROW and b.data_type in (a.data_type, *_WIDENED)
+    if not has_types or a.memory.by_value or b.memory.by_value:
         return False
     depth, rank = a.dim[-1], len(c.dim)
     left, right = a.sliced(rank - 1, 0, 1).spread(c.dim), b.sliced(rank - 2, 0, 1).spread(c.dim)
@@ -39,7 +40,7 @@ def add_dots(e: Emitter, a: View, b: View, c: View, writers: Mapping[Memory, Op]
 
 def _first_terms(e: Emitter, x: View, axis: int) -> View:
     """Of a copy in which the terms along the axis are neighbours."""
-    dim = tuple(size if step or other == axis else 1 for other, (size, step) in enumerate(zip(x.dim, x.stride, strict=True)))
+    dim = tuple(1 if other != axis and other in x.repeated_axes else size for other, size in enumerate(x.dim))
     order = [axis, *(other for other in reversed(range(len(dim))) if other != axis)]
     return e.copy(x.shaped(dim, x.stride), fresh(x.data_type, dim, order)).sliced(axis, 0, 1)
 

@@ -184,6 +184,6 @@ def part_of(traces: Sequence[Trace], preparation: Trace | None = None) -> Kernel
     operands = [Operand(x.data_type, x.alignment, x.by_value, x.is_frozen or x.is_folded) for x in reads]
     operands += [Operand(x.data_type, x.alignment) for x in writes]
     numbers = {memory: index for index, memory in enumerate(reads + writes + own)}
-    prepared = preparation and Preparation(preparation.loop(numbers), own[0].data_type, own[0].elements)
+    prepared = Preparation(preparation.loop(numbers), own[0].data_type, own[0].elements) if preparation else None
     ops = sorted({op: None for loop in every for op in loop.ops}, key=lambda op: op.node)
     return KernelPart(ops, Kernel(tuple(operands), tuple(x.loop(numbers) for x in traces), prepared), reads, writes)

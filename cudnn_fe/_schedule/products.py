@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from typing import TypeGuard
 
 from cudnn_fe._graph import loops
 from cudnn_fe._schedule.kernels import part_of
@@ -20,12 +21,13 @@ def fuse_products(works: Sequence[Op | CudnnPart]) -> list[Op | Part]:
     """A part takes the place of its last operation. Those that prepare a factor stay, until found to be unread."""
     fuser = _Fuser(works)
     # A residual sum goes to the later of its two products. No product prepares what another's epilogue gives it.
-    epilogues = [fuser.take_epilogue(work) for work in reversed(works) if _is(work, "DOT")]
-    parts = {ops[-1]: fuser.part(ops, loop) for ops, loop in epilogues}
-    return pruned([parts.get(work, work) for work in works if work in parts or work not in fuser.taken])  # type: ignore[call-overload]
+    products = [work for work in works if isinstance(work, Op) and work.tag == "DOT"]
+    epilogues = [fuser.take_epilogue(product) for product in reversed(products)]
+    parts: dict[Op | CudnnPart, KernelPart] = {ops[-1]: fuser.part(ops, loop) for ops, loop in epilogues}
+    return pruned([parts.get(work, work) for work in works if work in parts or work not in fuser.taken])
 
 
-class _Fuser(Neighbours):
+class _Fuser(Neighbours[Op | CudnnPart]):
     def __init__(self, works: Sequence[Op | CudnnPart]) -> None:
         super().__init__(works)
         self.taken: set[Op] = set()
@@ -64,21 +66,23 @@ class _Fuser(Neighbours):
         """The operations that serve only the left factor, if only products read that."""
         left = product.operands[0].memory
         is_private = all(_is(x, "DOT") and x.operands[1].memory is not left for x in self.readers[left])
+        if not is_private or left not in self.writers or left.elements > _MOST_PREPARED:
+            return []
         ops: list[Op] = []
-        waiting = {self.writers[left]} if is_private and left in self.writers and left.elements <= _MOST_PREPARED else set()
+        waiting = {self.writers[left]}
         while waiting and len(ops) < _LONGEST_PREPARATION:
             waiting.remove(op := max(waiting, key=self.places.__getitem__))
-            if self._is_free(op, "POINTWISE", "REDUCTION") and op.result.memory.is_intermediate:
-                if not ops or set(self.readers[op.result.memory]) <= set(ops):
-                    ops.insert(0, op)
-                    waiting.update(self.writers[x] for x in op.reads if x in self.writers)
+            is_private = not ops or set(self.readers[op.writes[0]]) <= set(ops)
+            if self._is_free(op, "POINTWISE", "REDUCTION") and op.result.memory.is_intermediate and is_private:
+                ops.insert(0, op)
+                waiting.update(self.writers[x] for x in op.reads if x in self.writers)
         return ops
 
-    def _is_free(self, work: Op | Part, *tags: str) -> bool:
+    def _is_free(self, work: Op | Part, *tags: str) -> TypeGuard[Op]:
         return _is(work, *tags) and work not in self.taken and not any(x.previous for x in work.writes)
 
 
-def _is(work: Op | Part, *tags: str) -> bool:
+def _is(work: Op | Part, *tags: str) -> TypeGuard[Op]:
     return isinstance(work, Op) and work.tag in tags
 
 

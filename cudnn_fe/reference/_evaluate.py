@@ -42,7 +42,8 @@ def evaluate(graph: Builder, arrays: Mapping[Tensor_attributes, Any] | None = No
     """The value of every tensor that the graph's operations produce, given arrays for its inputs.
 
     Arrays have the tensors' dims, in any layout, and are rounded to the tensors' types. Constants need no entry.
-    Vectorised and reordered tensors take their values in plain order, one to an element.
+    Vectorised and reordered tensors take their values in plain order, one to an element. A state that the graph
+    writes has an entry too, with what a call would leave in it.
     """
     if not isinstance(graph, Builder) or not isinstance(arrays, Mapping | None):
         raise ArgumentTypeError("evaluate takes a graph, and a mapping from its tensors to arrays")
@@ -56,7 +57,19 @@ def evaluate(graph: Builder, arrays: Mapping[Tensor_attributes, Any] | None = No
     evaluation = Evaluation(arrays or {})
     with np.errstate(all="ignore"):
         evaluation.run(graph)
-    return {tensor: evaluation.value(tensor) for tensor in definition_of(graph).used if tensor in written}
+    results = {tensor: evaluation.value(tensor) for tensor in definition_of(graph).used if tensor in written}
+    return results | {state: results[write] for write, state in _written_states(graph).items()}
+
+
+def _written_states(graph: Builder) -> dict[Tensor_attributes, Tensor_attributes]:
+    """The state that each write in place changes, by the write's result and in order."""
+    states: dict[Tensor_attributes, Tensor_attributes] = {}
+    for node in definition_of(graph).nodes:
+        if node.operation.tag in ("INDEX_COPY", "SCATTER"):
+            before = states.get(node.declared.X, node.declared.X)
+            if Storage(before).is_state:
+                states[node.declared.Y] = before
+    return states
 
 
 class Evaluation:

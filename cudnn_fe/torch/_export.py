@@ -65,7 +65,8 @@ class _Flat(torch.nn.Module):
             seen.append(Results.of(returned))
             return tensors_in(returned)
 
-        self.call, self.results = call, lambda: seen[-1]
+        self.call = call
+        self.results: Callable[[], Results] = lambda: seen[-1]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self.call(tensors))

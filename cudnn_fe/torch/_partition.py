@@ -50,7 +50,7 @@ class Partition:
                     copies[node] = graph.node_copy(node, copy_of)
         fresh = {x: graph.call_function(torch.clone, (copy_of(x),)) for x in self._exported.outputs if x in self._known}
         graph.output([(copies | fresh)[x] for x in self._exported.outputs])
-        return GraphModule(constants, graph).forward  # type: ignore[no-any-return]
+        return GraphModule(constants, graph).forward
 
     def _conversion(self, inputs: list[Node]) -> Conversion:
         conversion = Conversion(self._known, self._device, self._arrays)
@@ -69,7 +69,7 @@ class Partition:
             earliest = max([numbers.get(x, 0) for x in node.all_input_nodes], default=0)
             if is_random(node):  # the same seed must give the same numbers
                 earliest = last_random = max(earliest, last_random)
-            is_ours = numbers[node.args[0]] % 2 if node.target is getitem else node not in left  # type: ignore[index]
+            is_ours = numbers[node.args[0]] % 2 if node.target is getitem else node not in left
             numbers[node] = earliest + (earliest % 2 != is_ours)
             stages[numbers[node]].append(node)
         for number, nodes in sorted(stages.items()):

@@ -81,7 +81,11 @@ def drawn(seed):
 
 SMALL = [*map(drawn, range(18)), (plain, "float16", (1, 1, 1)), (plain, "float16", (5, 2600, 24))]
 LARGE = [*map(drawn, range(18, 45)), (gated, "float16", (4, 2048, 8192)), (residual, "bfloat16", (1, 576, 1536))]
-LARGE += [(plain, "float16", (16, 8192, 2048)), (plain, "bfloat16", (8, 768, 50257)), (FORMS[5], "float16", (1, 2048, 4096))]
+LARGE += [
+    (plain, "float16", (16, 8192, 2048)),
+    (plain, "bfloat16", (8, 768, 50257)),
+    (FORMS[5], "float16", (1, 2048, 4096)),
+]
 
 
 def name_of(value):
@@ -114,7 +118,9 @@ def test_on_the_gpu(form, data_type, sizes):
 
 @pytest.mark.cudnn
 @pytest.mark.parametrize("sm", [80, 90, 100])
-@pytest.mark.parametrize(("form", "data_type"), [(gated, "bfloat16"), (FORMS[5], "float16"), (FORMS[7], "float16")], ids=name_of)
+@pytest.mark.parametrize(
+    ("form", "data_type"), [(gated, "bfloat16"), (FORMS[5], "float16"), (FORMS[7], "float16")], ids=name_of
+)
 def test_it_builds(sm, form, data_type):
     g, y = graph_of(form, data_type, (3, 256, 40), profile(sm))
     assert "launches product" in verify(g, [y]).explain()

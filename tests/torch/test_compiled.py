@@ -8,7 +8,7 @@ import pytest
 import torch
 from architectures import TRANSFORMERS
 from on_host import assert_as_accurate, assert_matches
-from support import profile, python
+from support import TESTS, profile, python
 from torch import nn
 from torch_models import Decoder, Encoder, Function, conv_net
 
@@ -137,6 +137,15 @@ def test_a_file_needs_neither_the_code_nor_a_build(device, tmp_path):
         assert loaded(pixels).logits.shape == loaded(pixels)[0].shape == (2, 2)
     with pytest.raises(fe.BindingError, match="only arguments like its examples"):
         loaded(pixels[:1])
+
+
+def test_a_file_of_version_1_still_opens(device):
+    """Its module gave {"sum": (x * w).sum(), "rest": [x > w, None]} and added 1 to x, where w is arange(5)."""
+    loaded = cudnn_fe.torch.load(TESTS / "samples/module-v1.bin", device=device, rebuild=True)
+    assert [x.shape for x in loaded.plan.outputs] == [(1,), (5,), (5,)]
+    if device == 0:
+        x, w = torch.full((5,), 2.0, device="cuda"), torch.arange(5, device="cuda")
+        torch.testing.assert_close((loaded(x), x), ({"sum": 2.0 * w.sum(), "rest": [w < 2, None]}, w * 0 + 3.0))
 
 
 @pytest.mark.cudnn

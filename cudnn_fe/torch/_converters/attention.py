@@ -15,7 +15,7 @@ _LARGEST_HEAD = 128  # that every GPU and release has an engine for
 
 @converts(torch.ops.aten.scaled_dot_product_attention.default, takes_constants=True)
 def attention(
-    c: Context, q: Value, k: Value, v: Value, mask: Value, dropout: float, is_causal: bool, scale: Any, _: bool
+    c: Context, q: Value, k: Value, v: Value, mask: Value, dropout: float, is_causal: bool, scale: Any, _gqa: bool
 ) -> Tensor:
     require(not dropout, "it has dropout")
     q, k, v = map(c.tensor, (q, k, v))

@@ -17,6 +17,8 @@ _LARGE_WEIGHT = 1 << 22  # elements, from which a product takes much longer than
 
 @converts(aten.matmul.default, aten.mm.default, aten.bmm.default)
 def matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
+    if min(a.ndim, b.ndim) > 1 and a.shape[-1] == 1:  # such as the angles of rotary embeddings, which TF32 would spoil
+        return a * b
     c.note_core("matmul")
     return a @ b
 

@@ -11,6 +11,7 @@ from cudnn_fe.torch._nodes import example, is_call, is_random, is_view
 
 aten = torch.ops.aten
 _ASSERTIONS = (aten._assert_tensor_metadata, aten._assert_async, aten._assert_scalar, aten.sym_constrain_range_for_size)
+_COPIES = (aten.alias, aten.clone, aten._to_copy, aten.view, aten.expand, aten.slice)
 
 
 def drop_unread(graph: Graph) -> None:
@@ -28,9 +29,8 @@ def skip_copies(graph: Graph) -> None:
                 blank = graph.call_function(aten.empty_like.default, (node.args[0],))
             blank.meta = dict(node.meta)
             node.update_arg(0, blank)
-        elif is_call(node, aten.alias, aten.clone, aten._to_copy, aten.view, aten.expand, aten.slice):
-            if _form(node.args[0]) == _form(node) and not _is_returned(node):
-                node.replace_all_uses_with(node.args[0])
+        elif is_call(node, *_COPIES) and _form(node.args[0]) == _form(node) and not _is_returned(node):
+            node.replace_all_uses_with(node.args[0])
 
 
 def _form(node: Any) -> str:
