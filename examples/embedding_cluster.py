@@ -44,6 +44,8 @@ def main() -> None:
             threading.Event().wait()
         finally:
             serve.delete(APPLICATION)  # each replica first answers what it has accepted
+            if not serve.status().applications:
+                serve.shutdown()
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def application(folder: Path, replicas: int, *, on_gpu: bool, most_bytes: int) -
         # By default Ray queues without limit. Beyond this it answers 503, which clients retry.
         max_queued_requests=max(1024, ongoing * replicas),
         # A replica is replaced after three failed checks. At Ray's 10 s, a broken GPU would get requests for 30 s.
-        health_check_period_s=1 if on_gpu else 10,
+        health_check_period_s=2,
         # Ray tries 20 times, but plans that do not load never will.
         max_constructor_retry_count=3,
         # By default each request writes a line to a log.

@@ -1,59 +1,47 @@
-"""The encoder and its server, on real weights. CUDNN_FE_TEST_MINILM may name a folder with the model's files."""
+"""The default model and the server's command, on real weights."""
 
-import asyncio
 import base64
 import json
-import os
-import subprocess
-import sys
-import urllib.request
+import shutil
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
-import embedding_server
 import minilm
 import numpy as np
 import pytest
 import torch
-from aiohttp.test_utils import TestClient, TestServer
 from bert import torch_encoder
 from interpreter import scheduled
-from support import has_gpu, profile, unavailable
+from resnet18 import fetch
+from servers import SENTENCES, SOURCE, command, fetching, metrics, openai_client, post, served, wait_until
+from serving import hand_written, options
+from serving.runner import Inputs
+from support import ROOT, TESTS, has_gpu, output_of, profile, python, start_python
 
-SOURCE = os.environ.get("CUDNN_FE_TEST_MINILM") or minilm.MODEL
-SENTENCES = [
-    "A man is playing the guitar.",
-    "Someone plays music on a stringed instrument.",
-    "Interest rates rose sharply after the central bank met on Tuesday, and bond prices fell.",
-]
+import cudnn_fe as fe
 
 
 @pytest.fixture(scope="module")
-def embedder():
-    try:
-        return minilm.Embedder(SOURCE, 0 if has_gpu() else profile(), batches=[4], lengths=[64])
-    except OSError as error:
-        unavailable(f"the model cannot be fetched: {error}")
+def model():
+    with fetching():
+        return options.load_model(SOURCE, 0 if has_gpu() else profile())
 
 
-def post(embedder, *bodies, **options):
-    """(status, answer) for each body, all sent at once to a new server on loopback."""
-
-    async def one(client, body):
-        answer = await client.post("/v1/embeddings", data=body if isinstance(body, bytes) else json.dumps(body))
-        return answer.status, await answer.json()
-
-    async def every():
-        async with TestClient(TestServer(embedding_server.application(embedder, **options))) as client:
-            return await asyncio.gather(*(one(client, body) for body in bodies))
-
-    return asyncio.run(every())
+@pytest.fixture(scope="module")
+def runner(model):
+    return model.runner([4], [64])
 
 
-def test_padded_batches_give_what_pytorch_gives_for_each_text(embedder):
-    weights, texts = minilm.load_weights(SOURCE), embedder.tokenize(SENTENCES[::-1])
-    encode = torch_encoder(weights, embedder.encoder.config)
+def tokens_of(runner, texts):
+    return [encoding.ids for encoding in runner.tokenizer.encode_batch(texts)]
+
+
+def test_padded_batches_give_what_pytorch_gives_for_each_text(runner):
+    weights, texts = minilm.load_weights(SOURCE), SENTENCES[::-1]
+    encode = torch_encoder(weights, json.loads(fetch(SOURCE, "config.json").read_bytes()))
     words, places, kinds = (weights[f"embeddings.{x}_embeddings.weight"] for x in ("word", "position", "token_type"))
-    vectors = embedder.embed(texts)
-    for tokens, vector in zip(texts, vectors, strict=True):
+    vectors = runner.run([Inputs(texts)])[0].rows
+    for tokens, vector in zip(tokens_of(runner, texts), vectors, strict=True):
         expected = encode(torch.from_numpy(words[tokens] + places[: len(tokens)] + kinds[0])[None])[0].mean(0)
         assert vector @ (expected / expected.norm()).numpy() > 0.9999
     assert vectors[1] @ vectors[2] > 0.3 > vectors[0] @ vectors[2]
@@ -61,72 +49,98 @@ def test_padded_batches_give_what_pytorch_gives_for_each_text(embedder):
 
 @pytest.mark.slow
 @pytest.mark.gpu
-def test_the_vectors_are_those_of_sentence_transformers(embedder):
+def test_the_vectors_are_those_of_sentence_transformers(model, runner):
     from sentence_transformers import SentenceTransformer
 
     texts = [*SENTENCES, " ".join(SENTENCES), "guitar"]
     expected = SentenceTransformer(SOURCE, device="cpu").float().encode(texts)
-    cosines = (embedder.embed(embedder.tokenize(texts)) * expected).sum(1)
+    cosines = (runner.run([Inputs(texts)])[0].rows * expected).sum(1)
     print("cosines", cosines)
     assert cosines.min() > 0.999 and cosines.max() < 1.001
-    assert [plan.path for plan in embedder.plans.values()] == ["replay"]
+    assert [plan.path for plan in model.build([4], [64]).values()] == ["replay"]
 
 
 @pytest.mark.cudnn
-def test_a_layer_is_seven_parts_without_a_copy(embedder):
-    parts = scheduled(embedder.encoder.graph(8, 32)).call
+def test_a_layer_is_seven_parts_without_a_copy(model):
+    parts = scheduled(model.function(8, 32).graph).call
     layer = ["matmul", "sdpa", "matmul", "layernorm", "matmul", "matmul", "layernorm"]
     assert [part.ops[0].label for part in parts] == ["embedding", *layer * 6, "layernorm", "pow"]
 
 
-def test_each_of_several_requests_gets_its_own_vectors(embedder):
-    bodies = {"input": SENTENCES[:2], "model": minilm.MODEL}, {"input": SENTENCES[2], "encoding_format": "base64"}
-    (status, two), (other_status, one) = post(embedder, *bodies)
-    assert status == other_status == 200 and [row["index"] for row in two["data"]] == [0, 1]
-    vectors = [row["embedding"] for row in two["data"]]
-    vectors.append(np.frombuffer(base64.b64decode(one["data"][0]["embedding"]), np.float32))
+def test_texts_and_tokens_give_the_vectors_of_the_example(runner):
+    embedder = minilm.Embedder(SOURCE, profile())
     tokens = embedder.tokenize(SENTENCES)
-    np.testing.assert_allclose(vectors, embedder.embed(tokens), atol=1e-3)
-    assert one["usage"]["total_tokens"] == len(tokens[2])
+    with served(runner) as root, openai_client(root) as client:
+        two = client.embeddings.create(input=tokens[:2], model=minilm.MODEL)
+        _, one = post(f"{root}/v1/embeddings", {"input": SENTENCES[2], "encoding_format": "base64"})
+    last = np.frombuffer(base64.b64decode(one["data"][0]["embedding"]), np.float32)
+    np.testing.assert_allclose([*(row.embedding for row in two.data), last], embedder.embed(tokens), atol=2e-3)
+    assert one["usage"]["total_tokens"] == len(tokens[2]) and one["model"] == two.model == minilm.MODEL
 
 
 @pytest.mark.parametrize(
-    ("body", "status", "words"),
+    ("file", "change", "is_default"),
     [
-        (b"{", 400, "not JSON"),
-        (b"\xff\xfe\xfd", 400, "not JSON"),
-        ([], 400, "JSON object"),
-        ({}, 400, "input must be"),
-        ({"input": ["a", ""]}, 400, "none may be empty"),
-        ({"input": [[1, 2]]}, 400, "list of strings"),
-        ({"input": "\ud800"}, 400, "surrogate"),
-        ({"input": ["a"] * 257}, 400, "the most is 256"),
-        ({"input": "a", "encoding_format": "hex"}, 400, "float or base64"),
-        ({"input": "a", "dimensions": 8}, 400, "384 dimensions"),
-        ({"input": "a", "model": "other"}, 404, "only model"),
-        ({"input": "a" * (1 << 20)}, 413, "larger than"),
-        ({"input": ["a"] * 3}, 429, "waiting"),
+        ("config.json", {}, True),
+        ("config.json", {"num_hidden_layers": 12}, False),
+        ("config.json", {"architectures": ["BertForSequenceClassification"]}, False),
+        ("1_Pooling/config.json", {"pooling_mode_cls_token": True}, False),
+        ("sentence_bert_config.json", {"max_seq_length": 512}, False),
+        ("config_sentence_transformers.json", {"default_prompt_name": "query"}, False),
     ],
-    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_request_is_told_why(embedder, body, status, words):
-    ((given, answer),) = post(embedder, body, most_waiting=2)
-    assert given == status and words in answer["error"]["message"]
+def test_only_a_folder_like_the_default_model_gets_its_graph(tmp_path, file, change, is_default):
+    (tmp_path / "1_Pooling").mkdir()
+    with fetching():
+        for name in {"config.json", "modules.json", "1_Pooling/config.json", "sentence_bert_config.json", file}:
+            shutil.copyfile(fetch(minilm.MODEL, name), tmp_path / name)
+    (tmp_path / file).write_text(json.dumps(json.loads((tmp_path / file).read_text()) | change))
+    assert hand_written.is_default(str(tmp_path)) is is_default
 
 
 @pytest.mark.cudnn
-@pytest.mark.usefixtures("embedder")
-def test_without_a_gpu_the_command_says_so_and_serves(tmp_path):
-    command = [sys.executable, embedding_server.__file__, "--port", "0", "--model", SOURCE]
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    with subprocess.Popen(command, cwd=tmp_path, env=environment, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert server.stdout.readline().startswith("No GPU")
-            url = server.stdout.readline().split()[-1]
-            assert url.startswith("http://127.0.0.1:")
-            opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            with opener.open(url, b'{"input": "guitar"}', timeout=60) as answer:
-                assert np.linalg.norm(json.load(answer)["data"][0]["embedding"]) == pytest.approx(1, abs=1e-5)
-        finally:
-            server.terminate()
-    assert server.returncode == 0
+@pytest.mark.usefixtures("model")
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
+def test_without_a_gpu_the_command_says_so_serves_and_finishes_what_it_accepted(tmp_path, stop):
+    for name in ("torch", "ray"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError('the default model must not need this')")
+    flags, settings = ["--port", 0, "--model", SOURCE, "--batches", 1], {"CUDA_VISIBLE_DEVICES": "", "path": [tmp_path]}
+    with command(tmp_path, "embedding_server.py", *flags, **settings) as server, ThreadPoolExecutor() as pool:
+        assert server.greeting.startswith("No GPU") and server.url.endswith("/v1/embeddings")
+        accepted = pool.submit(post, server.url, {"input": ["guitar"] * 4})
+        wait_until(lambda: metrics(server.root)["encoder_waiting_texts"] == 4)
+        server.process.send_signal(stop)
+        metrics(server.root)  # by its answer, the signal has been handled
+        assert post(server.url, {"input": "a"})[0] == 503
+        status, answer = accepted.result()
+        assert server.process.wait(60) == 0
+    assert status == 200
+    assert np.linalg.norm([row["embedding"] for row in answer["data"]], axis=1) == pytest.approx([1] * 4, abs=1e-5)
+
+
+@pytest.mark.cudnn
+@pytest.mark.parametrize(
+    ("script", "flags", "words"),
+    [
+        ("server", ["--plans", "."], "has no index.json"),
+        ("server", ["--plans", ".", "--batches", 2], "has its own model"),
+        ("server", ["--model", SOURCE, "--lengths", 257], "must be 5 to 256, not 257"),
+        ("plans", ["out", "--gpu", "abacus"], "no profile is named 'abacus'"),
+    ],
+)
+def test_a_command_says_what_is_wrong_with_its_flags(tmp_path, script, flags, words):
+    result = python(tmp_path, ROOT / "examples" / f"embedding_{script}.py", *flags)
+    assert result.returncode and words in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.gpu
+def test_plans_built_for_a_profile_serve_until_the_gpu_fails(tmp_path):
+    (tmp_path / "gpu.json").write_text(fe.DeviceProfile.from_device(0).to_json())
+    flags = ["--gpu", "gpu.json", "--model", SOURCE, "--batches", 4, "--lengths", 32]
+    output_of(start_python(tmp_path, ROOT / "examples" / "embedding_plans.py", "plans", *flags))
+    script, path = TESTS / "examples" / "failing_gpu.py", [ROOT / "examples", TESTS]
+    vectors, before, after = json.loads(output_of(start_python(tmp_path, script, "plans", path=path)))
+    expected = options.load_model(SOURCE, profile()).runner().run([Inputs(SENTENCES)])[0].rows
+    assert (np.array(vectors) * expected).sum(1) == pytest.approx([1] * 3, abs=1e-3)
+    assert (before, after) == (200, 503)
