@@ -1,12 +1,18 @@
 """Every Python sample of the manual is run, on the names that its text leaves to the reader."""
 
 import functools
+import json
 import re
+import shlex
 
+import minilm
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import HALF, ROOT, nhwc, profile, samples, verify
+from servers import SOURCE, command, fetching, post, require, served
+from serving import options
+from support import HALF, ROOT, has_gpu, nhwc, output_of, profile, samples, start_python, verify
 from support.torch_arrays import assert_matches, random
 
 import cudnn_fe as fe
@@ -17,14 +23,16 @@ COVERED = set()
 assert_near = functools.partial(assert_matches, tolerance=0.01)
 
 
-def sample(page, index=0):
-    """Gives the test `run(**names)`, which returns all names as the sample leaves them."""
+def sample(page, *indices):
+    """Gives the test `run(**names)`, which runs those samples, or the first, and returns all names as they end."""
 
     def run(**names):
-        exec(samples(page)[index], names := {"fe": fe, **names})
+        names = {"fe": fe, **names}
+        for index in indices or [0]:
+            exec(samples(page)[index].replace(minilm.MODEL, SOURCE), names)
         return names
 
-    COVERED.add((page, index))
+    COVERED.update((page, index) for index in indices or [0])
     return pytest.mark.parametrize("run", [run], ids=[page])
 
 
@@ -52,10 +60,92 @@ def test_a_page_is_listed_and_its_links_lead_somewhere(page):
 
 
 @pytest.mark.gpu
-@sample("README.md")
-def test_the_first_example(run):
-    x, w, b, y = map(run().get, "xwby")
-    assert_near(y, F.gelu(x.float() @ w.float() + b.float()))
+@sample("README.md", 0, 1)
+def test_the_ways_in(run):
+    model, fast, x, y = map(run().get, ["model", "fast", "x", "y"])
+    assert_near(y, model(x).detach())
+    assert_near(fast(x), model(x).detach())
+
+
+@pytest.mark.cudnn
+@pytest.mark.slow
+@sample("docs/tutorial.md", 0, 1, 2, 3)
+def test_the_tutorial_saves_a_model(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with fetching():
+        model, inputs, states, fast, loaded = map(run().get, ["model", "inputs", "states", "fast", "loaded"])
+    assert_near(states, model.float()(**inputs).last_hidden_state.detach())
+    assert loaded.explain() == fast.explain()
+    if has_gpu():
+        assert torch.equal(loaded(**inputs).last_hidden_state, states)
+
+
+@pytest.mark.cudnn
+@pytest.mark.slow
+def test_the_tutorial_serves_a_model(tmp_path):
+    text = "".join(samples("docs/tutorial.md", "sh")[-2:]).replace("$EXAMPLES/", "").replace(minilm.MODEL, SOURCE)
+    build, serve, curl = (shlex.split(line)[1:] for line in text.splitlines())
+    with fetching():
+        embedder = minilm.Embedder(SOURCE, profile())
+    output_of(start_python(tmp_path, ROOT / "examples" / build[0], *build[1 : -2 if has_gpu() else None]))
+    with command(tmp_path, *serve, "--port", 0) as server:
+        _, answer = post(curl[0].replace("http://127.0.0.1:8000", server.root), curl[2].encode())
+    expected = embedder.embed(embedder.tokenize(json.loads(curl[2])["input"]))
+    np.testing.assert_allclose([row["embedding"] for row in answer["data"]], expected, atol=2e-3)
+
+
+@sample("docs/embedding-server.md")
+def test_the_client_of_the_server(run, monkeypatch):
+    require("openai")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with fetching(), served(options.load_model(SOURCE, profile()).runner()) as root:
+        vectors = run(server=root, name=minilm.MODEL)["vectors"]
+    assert np.linalg.norm(vectors, axis=1) == pytest.approx([1, 1], abs=1e-5)
+
+
+@pytest.mark.gpu
+@sample("docs/api.md")
+def test_a_graph_and_a_call(run):
+    x, w = random(16, 32), random(32, 8)
+    assert_near(run(x=x, w=w)["y"], F.relu(x.float() @ w.float()))
+
+
+@sample("docs/files.md")
+def test_a_plan_file(run, device, tmp_path):
+    plan = product(device).compile()
+    loaded = run(plan=plan, path=tmp_path / "product.plan", device=device)["loaded"]
+    assert loaded is not plan and loaded.explain() == plan.explain()
+
+
+@pytest.mark.gpu
+@sample("docs/launching.md")
+def test_a_path(run, capsys):
+    g = fe.Graph(io_data_type=HALF)
+    run(plan=g.compile(outputs=[g.relu(g.tensor([4, 8]))]), x=random(4, 8))
+    assert capsys.readouterr().out.startswith("replay")
+
+
+@sample("docs/limits.md")
+def test_a_limit(run):
+    with pytest.raises(fe.InvalidGraphError, match="8"):
+        run()
+
+
+@pytest.mark.cudnn
+@sample("docs/architecture.md")
+def test_two_parts(run):
+    assert re.findall(r"part \d: (eng|kernel)", run()["plan"].explain()) == ["eng", "kernel"]
+
+
+@sample("docs/testing.md")
+def test_a_typical_test(run, device):
+    run()["test_a_softmax_of_odd_size"](device)
+
+
+def test_the_declaration_is_the_real_one():
+    (declaration,) = samples("docs/adding-an-operation.md", "cython")
+    source = (ROOT / "cudnn_fe/_ops/reduction.pyx").read_text()
+    assert [line for line in declaration.splitlines() if line.strip(' "') not in source] == []
 
 
 @pytest.mark.cudnn
@@ -72,7 +162,7 @@ def test_a_block_in_the_array_spelling(run, device):
     verify(names["g"], [names["y"]], dict.fromkeys(names["g"].tensors, (-0.2, 0.2)), tolerance=6e-3)
 
 
-@sample("docs/api.md")
+@sample("docs/api.md", 1)
 def test_both_spellings_of_options(run):
     g = fe.Graph(io_data_type=HALF)
     y = run(g=g, x=nhwc(g, [1, 8, 6, 6]), w=nhwc(g, [8, 8, 3, 3]))["y"].set_output(True)
