@@ -43,8 +43,9 @@ def run_beside_cluster(command: list[str], folder: str) -> int:
         # A replica takes one core, so each node has room for one. Neither declares a GPU.
         cluster.add_node(num_cpus=1, include_dashboard=False, no_monitor=True, dashboard_agent_listen_port=0)
         cluster.add_node(num_cpus=1)
-        token = f"{folder}/.ray/auth_token"  # which the head has just made
-        return subprocess.call(command, env=environment | {"RAY_ADDRESS": cluster.address, "RAY_AUTH_TOKEN_PATH": token})
+        environment["RAY_ADDRESS"] = cluster.address
+        environment["RAY_AUTH_TOKEN_PATH"] = f"{folder}/.ray/auth_token"  # which the head has just made
+        return subprocess.call(command, env=environment)
     finally:
         cluster.shutdown()
 

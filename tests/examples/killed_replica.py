@@ -1,20 +1,16 @@
-"""Serves a folder of plans on the cluster of local_cluster.py, and kills a replica under load."""
+"""Serves a bag of words, from its plans, on the cluster of local_cluster.py, and kills a replica under load."""
 
 import contextlib
 import itertools
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
-import minilm
 import numpy as np
 import psutil
 from servers import command, get, metrics, openai_client, post, wait_until
-from serving import plan_folder
-from serving.runner import Inputs
 
-TEXTS = ["guitar", "Rates rose.", "A man is playing."]
+INPUTS = [[5], [101, 2000, 102], list(range(30000, 30008))]
 ROOTS = ["http://127.0.0.1:8000", "http://127.0.0.1:8001"]  # each node's proxy
 
 
@@ -27,14 +23,14 @@ def replicas():
 
 
 def load(root, expected, is_over, outcomes):
-    """Asks for each text in turn. Every answer must be right, and every error one that clients retry."""
-    for index in itertools.cycle(range(len(TEXTS))):
+    """Asks for each input in turn. Every answer must be right, and every error one that clients retry."""
+    for index in itertools.cycle(range(len(INPUTS))):
         if is_over.is_set():
             return
-        status, answer = post(f"{root}/v1/embeddings", {"input": TEXTS[index]})
+        status, answer = post(f"{root}/v1/embeddings", {"input": INPUTS[index]})
         outcomes.append(status)
         if status == 200:
-            np.testing.assert_allclose(answer["data"][0]["embedding"], expected[index], atol=1e-3)
+            np.testing.assert_allclose(answer["data"][0]["embedding"], expected[index], atol=1e-5)
         else:
             assert status in (500, 503), answer
 
@@ -42,7 +38,7 @@ def load(root, expected, is_over, outcomes):
 def load_with_retries(is_over):
     with openai_client(ROOTS[0], max_retries=2) as client:
         while not is_over.is_set():
-            assert len(client.embeddings.create(input=TEXTS[0], model=minilm.MODEL).data[0].embedding) == 384
+            assert len(client.embeddings.create(input="guitar", model="bag").data[0].embedding) == 3
 
 
 def kill_under_load(victim, expected):
@@ -51,20 +47,20 @@ def kill_under_load(victim, expected):
         clients = [pool.submit(load, root, expected, is_over, outcomes) for root in ROOTS]
         clients.append(pool.submit(load_with_retries, is_over))
         try:
-            wait_until(lambda: len(outcomes) >= 4)
+            wait_until(lambda: len(outcomes) >= 50)
             assert set(outcomes) == {200}
             victim.kill()
             before = len(outcomes)
-            wait_until(lambda: outcomes[before:].count(200) >= 4)
+            wait_until(lambda: outcomes[before:].count(200) >= 50)
         finally:
             is_over.set()
             for client in clients:
                 client.result()
 
 
-def main(plans):
+def main(plans, table):
     assert [name for name, interface in psutil.net_if_stats().items() if interface.isup] == ["lo"]
-    expected = plan_folder.load(plans, on_gpu=False).run([Inputs(TEXTS)])[0].rows
+    expected = [np.load(table)[tokens].sum(0) for tokens in INPUTS]
     with command(".", "embedding_cluster.py", plans) as server:
         assert server.greeting.startswith("Starting 2 replicas on the NumPy reference")
         victim, survivor = replicas()
@@ -85,4 +81,4 @@ def main(plans):
     print("replaced")
 
 
-main(Path(sys.argv[1]))
+main(*sys.argv[1:])
