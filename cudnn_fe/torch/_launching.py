@@ -17,21 +17,26 @@ class Launch:
 
     def __init__(self, plan: fe.Plan, results: Results, scalars: Sequence[int], written: Sequence[int] = ()) -> None:
         self.plan, self.results, self.scalars, self.written = plan, results, scalars, written
+        self._single_values = [index for index, x in enumerate(plan.inputs) if x.dim == (1,)]
         self._has_one_output = len(plan.outputs) == 1
         self._is_bare = results.structure.is_leaf() and results.leaves == [...] and not (scalars or written)
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
+        inputs = list(tensors)
+        for index in self._single_values:
+            if not inputs[index].ndim:  # a plan has no tensors of rank 0
+                inputs[index] = inputs[index].view(1)
         try:
-            returned = self.plan(*tensors)
+            returned = self.plan(*inputs)
         except fe.BindingError:
-            returned = self.plan(*map(_fitted, tensors, self.plan.inputs))
+            returned = self.plan(*map(_fitted, inputs, self.plan.inputs))
         if self._is_bare:
             return returned
         outputs = [returned] if self._has_one_output else list(returned or ())
         for index in self.scalars:
             outputs[index] = outputs[index].view(())
         for index in reversed(self.written):
-            tensors[index].copy_(outputs.pop())
+            inputs[index].copy_(outputs.pop())
         return self.results.filled(outputs)
 
 

@@ -44,8 +44,8 @@ class HostPlan:
         self.graph, self.inputs, self.outputs = converted.graph, converted.inputs, converted.outputs
 
     def __call__(self, *tensors):
-        for x, tensor in zip(self.inputs, map(torch.atleast_1d, tensors), strict=True):
-            steps = [a == b for a, b, size in zip(x.stride, tensor.stride(), x.dim, strict=True) if size > 1]
+        for x, tensor in zip(self.inputs, tensors, strict=True):
+            steps = [a == b for a, b, size in zip(x.stride, tensor.stride(), x.dim, strict=False) if size > 1]
             if tensor.shape != x.dim or not all(steps) or TYPES[tensor.dtype] is not x.dtype or tensor.data_ptr() % 16:
                 raise fe.BindingError(f"{x!r} does not fit")
         values, dtypes = by_schedule(self.graph, self.inputs, tensors), {ours: x for x, ours in TYPES.items()}
