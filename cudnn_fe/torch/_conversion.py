@@ -33,7 +33,11 @@ class Converted:
     float_cores: set[str]
 
     def launch(self, results: Results, options: dict[str, Any], written: Sequence[int] = ()) -> Launch:
-        return Launch(self.compile(**options), results, self.scalars, written)
+        plan = self.compile(**options)
+        if not plan.inputs:
+            raise fe.NotSupportedError("the model's results depend on none of its inputs")
+        places = {x: index for index, x in enumerate(self.inputs)}
+        return Launch(plan, results, [places[x] for x in plan.inputs], self.scalars, written)
 
     def compile(self, **options: Any) -> fe.Plan:
         """A plan has one setting for TF32, so it is allowed only if PyTorch allows it for all that the graph has."""
@@ -41,7 +45,7 @@ class Converted:
         allow_tf32 = all(switches[kind].fp32_precision == "tf32" for kind in self.float_cores)
         if "matmul" in self.float_cores and not options.get("allow_tf32", allow_tf32):
             log.warning("FLOAT products without TF32 are slow; use HALF, or torch.set_float32_matmul_precision('high')")
-        return self.graph.compile(self.inputs, self.outputs, **{"allow_tf32": allow_tf32, **options})
+        return self.graph.compile(None, self.outputs, **{"allow_tf32": allow_tf32, **options})
 
 
 class Conversion:

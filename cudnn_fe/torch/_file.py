@@ -43,8 +43,8 @@ pytree.register_pytree_node(
 
 def write(file: File, signature: str, launch: Launch) -> None:
     results = _encoded(launch.results.structure.unflatten(launch.results.leaves))
-    entries = {"signature": signature, "results": results, "scalars": launch.scalars, "written": launch.written}
-    header = json.dumps(entries).encode()
+    places = {"read": launch.read, "scalars": launch.scalars, "written": launch.written}
+    header = json.dumps({"signature": signature, "results": results, **places}).encode()
     with _opened(file, "wb") as opened:
         opened.write(_PREFIX.pack(_MAGIC, _VERSION, len(header), hashlib.sha256(header).digest()) + header)
         launch.plan.save(opened)
@@ -63,7 +63,7 @@ def read(file: File, **options: Any) -> tuple[str, Launch]:
             raise fe.FileFormatError("the file is damaged: its header does not match its checksum")
         entries, plan = json.loads(header), fe.Plan.load(opened, **options)
     results = Results.of(_decoded(entries["results"]))
-    return entries["signature"], Launch(plan, results, entries["scalars"], entries["written"])
+    return entries["signature"], Launch(plan, results, entries["read"], entries["scalars"], entries["written"])
 
 
 @contextmanager

@@ -13,16 +13,21 @@ from cudnn_fe.torch._constants import ALIGNMENT
 
 
 class Launch:
-    """`scalars` lists the outputs of rank 0. The last outputs are the new values of the inputs in `written`."""
+    """The plan takes the tensors in `read`, and its last outputs are the new values of those in `written`.
 
-    def __init__(self, plan: fe.Plan, results: Results, scalars: Sequence[int], written: Sequence[int] = ()) -> None:
-        self.plan, self.results, self.scalars, self.written = plan, results, scalars, written
+    `scalars` lists the outputs of rank 0.
+    """
+
+    def __init__(
+        self, plan: fe.Plan, results: Results, read: Sequence[int], scalars: Sequence[int], written: Sequence[int]
+    ) -> None:
+        self.plan, self.results, self.read, self.scalars, self.written = plan, results, read, scalars, written
         self._single_values = [index for index, x in enumerate(plan.inputs) if x.dim == (1,)]
         self._has_one_output = len(plan.outputs) == 1
         self._is_bare = results.structure.is_leaf() and results.leaves == [...] and not (scalars or written)
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
-        inputs = list(tensors)
+        inputs = [tensors[index] for index in self.read]
         for index in self._single_values:
             if not inputs[index].ndim:  # a plan has no tensors of rank 0
                 inputs[index] = inputs[index].view(1)
@@ -36,7 +41,7 @@ class Launch:
         for index in self.scalars:
             outputs[index] = outputs[index].view(())
         for index in reversed(self.written):
-            inputs[index].copy_(outputs.pop())
+            tensors[index].copy_(outputs.pop().view(tensors[index].shape))
         return self.results.filled(outputs)
 
 

@@ -10,6 +10,8 @@ from torch.utils import _pytree as pytree
 
 import cudnn_fe as fe
 import cudnn_fe.torch
+from cudnn_fe._compile.arguments import call_order
+from cudnn_fe._compile.placing import place
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe.torch._converters.registry import TYPES
 
@@ -41,7 +43,9 @@ class HostPlan:
     """Does what a plan's call does, on the host: it refuses another layout, writes the state, and allocates."""
 
     def __init__(self, converted, **options):
-        self.graph, self.inputs, self.outputs = converted.graph, converted.inputs, converted.outputs
+        self.graph = converted.graph
+        self.graph.validate()
+        self.inputs, self.outputs = call_order(place(self.graph), None, converted.outputs)
 
     def __call__(self, *tensors):
         for x, tensor in zip(self.inputs, tensors, strict=True):

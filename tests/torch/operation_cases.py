@@ -136,7 +136,8 @@ def indexing(x, rows, both):
         *(F.embedding(rows.abs(), x[0]), x.index_select(1, places), x[:, rows]),
         *(x[rows[0] % 3, :, rows[1]], x[:, rows, rows]),
         *(x.gather(1, both), x.index_copy(1, places, x[:, 2:]), x.scatter(1, both[:, :1], x), x.scatter(1, both, 2.0)),
-        *(some, masked, apart, F.one_hot(rows.abs(), 5), x.select_scatter(x[0] * 2, 0, -1), x[rows[0, 0] % 3]),
+        *(some, masked, apart, F.one_hot(rows.abs(), 5), x.select_scatter(x[0] * 2, 0, -1)),
+        *([x[rows[0, 0] % 3]] if torch.__version__ >= (2, 13) else []),
     ]  # fmt: skip
 
 

@@ -15,6 +15,7 @@ from torch_models import Decoder, Encoder, Function, conv_net
 import cudnn_fe as fe
 import cudnn_fe.torch
 from cudnn_fe.torch import _calls
+from cudnn_fe.torch._conversion import Converted
 
 
 def test_other_shapes_get_plans_that_share_the_weights(machine, monkeypatch):
@@ -58,6 +59,17 @@ def test_containers_numbers_and_scalars(machine):
     for keywords in ({"named": {"y": y[:33]}}, {"named": {"y": y[1:]}}, {"factor": 3, "named": {"y": x}}):
         torch.testing.assert_close(fast((x, one), **keywords), function((x, one), **keywords))
     assert len(machine.plans) == 2
+
+
+def test_inputs_that_are_not_read(machine):
+    def function(unread, x, overwritten):
+        overwritten.copy_(x.sum())
+        return x * unread.shape[0]
+
+    fast = machine.compile(Function(function), args := machine([torch.ones(3), torch.randn(5), torch.tensor(9.0)]))
+    torch.testing.assert_close((fast(*args), args[2]), (args[1] * 3, args[1].sum()))
+    with pytest.raises(fe.NotSupportedError, match="none of its inputs"):
+        machine.compile(Function(torch.ones_like), args[0])
 
 
 def test_a_class_of_transformers_is_returned(machine):
@@ -104,8 +116,8 @@ def test_whole_buffers_and_inputs_are_written(machine):
 @pytest.mark.parametrize(("products", "convolutions"), [("tf32", "tf32"), ("ieee", "tf32"), ("tf32", "ieee")])
 def test_float_follows_the_switches_of_pytorch(monkeypatch, products, convolutions):
     asked, matmul, conv = [], torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    monkeypatch.setattr(fe.Graph, "compile", lambda g, *_, allow_tf32: asked.append(allow_tf32) or g)
-    monkeypatch.setattr(fe.Graph, "outputs", (), raising=False)
+    monkeypatch.setattr(fe.Graph, "compile", lambda *_, allow_tf32: asked.append(allow_tf32))
+    monkeypatch.setattr(Converted, "launch", lambda converted, *_: converted.compile())
     matmul.fp32_precision, conv.fp32_precision = products, convolutions
     try:
         for layer in (nn.Linear(8, 8), nn.Conv1d(2, 2, 1)):
