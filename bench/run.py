@@ -18,7 +18,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     add("-k", dest="only", default="", metavar="EXPRESSION", help="time only the tests that match, as in pytest")
     add("--results", type=Path, default=ROOT / "build/bench", metavar="FOLDER", help="where raw results are saved")
     add("--commit", help="the commit that is measured (default: ask git)")
-    add("--timeout", type=float, default=300, metavar="SECONDS", help="the most that a part may prepare, or time")
+    add("--timeout", type=float, default=900, metavar="SECONDS", help="the most that a part may prepare, or time")
     add("--saved", action="store_true", help="run nothing: take the raw results that the folder has")
     add("--record", action="store_true", help="put the results in the record, and rewrite the manual's figures")
     add("--incomplete", action="store_true", help="record a part even if some of its tests failed or were left out")

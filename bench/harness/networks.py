@@ -67,9 +67,9 @@ class Sizes(NamedTuple):
 class NarrowLinear(nn.Module):
     """Weights of 8 bits, with a scale for each channel."""
 
-    def __init__(self, inputs, outputs, bias):
+    def __init__(self, inputs, outputs, **options):
         super().__init__()
-        weight = nn.Linear(inputs, outputs, bias).weight
+        weight = nn.Linear(inputs, outputs, **options).weight.float()
         self.register_buffer("scale", weight.abs().amax(1, keepdim=True) / 127)
         self.register_buffer("weight", (weight / self.scale).round().to(torch.int8))
 
@@ -122,7 +122,7 @@ class LlamaStep(nn.Module):
 
 
 def step(sizes, batch=1, capacity=512, linear=nn.Linear):
-    module = LlamaStep(sizes, batch, capacity, functools.partial(linear, bias=False))
+    module = LlamaStep(sizes, batch, capacity, functools.partial(linear, bias=False, dtype=torch.half))
 
     def arguments():
         token = torch.randint(1000, (batch, 1), device=module.places.device)
@@ -159,6 +159,7 @@ NARROW_STEPS = {"1B, 8-bit weights": functools.partial(step, LARGE, linear=Narro
 @torch.no_grad()
 def network(name, device="cuda"):
     """With the same weights in every process."""
+    torch.cuda.empty_cache()  # many processes share the GPU
     torch.manual_seed(0)
     with torch.device(device):
         return (SINGLE | BATCHED | STEPS | NARROW_STEPS)[name]()

@@ -1,4 +1,7 @@
-"""PyTorch modules through `cudnn_fe.torch`, beside a CUDA graph and Inductor. `-k "not Inductor"` prepares sooner."""
+"""PyTorch modules through `cudnn_fe.torch`, beside a CUDA graph and Inductor.
+
+Most of its time goes into Inductor's compiles, which `-k "not Inductor"` leaves out.
+"""
 
 import functools
 import os
@@ -6,7 +9,7 @@ import os
 import pytest
 import torch
 from harness import inductor
-from harness.network_contenders import BACK_END, GRAPH, INDUCTOR, OURS, cold_compile, contender, shared_network
+from harness.network_contenders import BACK_END, GRAPH, INDUCTOR, OURS, cold_compile, contender
 from harness.networks import BATCHED, NARROW_STEPS, SINGLE, STEPS
 
 import cudnn_fe.torch
@@ -30,10 +33,8 @@ def compile_seconds(request, folder):
     torch._dynamo.config.recompile_limit = len(CASES)  # several networks share their classes
     chosen = {(x.callspec.params["name"], x.callspec.params.get("way", OURS)) for x in request.session.items}
     jobs = sorted(job for job in chosen if job[1] in (OURS, INDUCTOR))
-    with inductor.warming(functools.partial(cold_compile, folder), jobs, workers=12) as futures:
-        for name, _ in chosen:
-            shared_network(name)
-    return futures
+    with inductor.warming(functools.partial(cold_compile, folder), jobs, workers=10) as futures:
+        return futures
 
 
 @pytest.mark.parametrize(("table", "name", "way"), CASES)

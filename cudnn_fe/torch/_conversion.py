@@ -132,7 +132,10 @@ class Conversion:
         return self.g.tensor(tuple(like.shape) or (1,), data_type=like.dtype)
 
     def _output(self, node: Node) -> Tensor:
-        like, x = example(node), self._context.tensor(self._values[node])
+        like = example(node)
+        if problem := problem_with(like, self._device):
+            raise fe.NotSupportedError(f"a result cannot be given, since {problem}, at {source_line(node)}")
+        x = self._context.tensor(self._values[node])
         stride = like.stride() if is_dense(like) else torch.empty(like.shape, device="meta").stride()
         return x.astype(like.dtype).set_stride(stride or (1,)).set_output(True)
 

@@ -43,6 +43,7 @@ def interpret(plan, values, run_loops=loop_oracle.run):
         assert_nothing_live_is_shared(parts, arena)
         workspace = np.full(arena.size, 0xFF, np.uint8)
         buffers = {x: workspace[offset:][: x.size] for x, offset in arena.offsets.items()}
+        assert_no_constant_is_written(parts)
         for part in parts:
             for memory in part.reads + part.writes:
                 if not memory.is_intermediate and memory not in kept:
@@ -106,6 +107,13 @@ def _run_fusion(part, buffers):
     for tensor in written & views.keys():
         x = views[tensor]
         loop_oracle.write(buffers[x.memory], x.data_type, _places(x, x.first), results[tensor])
+
+
+def assert_no_constant_is_written(parts):
+    """Kernels read their constants before they wait for the earlier parts."""
+    written = {_first_version(x) for part in parts for x in part.writes}
+    for part in (x for x in parts if isinstance(x, KernelPart)):
+        assert written.isdisjoint(x for x, y in zip(part.reads, part.kernel.operands, strict=False) if y.is_constant)
 
 
 def assert_nothing_live_is_shared(parts, arena):

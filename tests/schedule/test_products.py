@@ -157,6 +157,16 @@ def test_an_output_may_take_the_place_of_the_residual_stream():
 
 
 @pytest.mark.cudnn
+def test_the_setup_waits_for_a_weight_that_it_folds():
+    m = Layers(profile())
+    w = (m.constant(32, 64) * 2).astype("float16")
+    m.stored(m.g.tensor([2, 64]) @ w.T + m.constant(2, 64) @ w.T)
+    setup, call = scheduled(m.g)
+    assert labels(setup)[-1] == "ours: matmul" and setup[-1].reads[1].is_folded
+    assert not setup[-1].kernel.operands[1].is_constant and call[0].kernel.operands[1].is_constant
+
+
+@pytest.mark.cudnn
 def test_nothing_is_multiplied_twice():
     parts = parts_of(lambda m: plain(m, 1, 64, 32) * m.g.tensor([5, 32]))
     assert parts == ["ours: matmul", "ours: mul abs"]

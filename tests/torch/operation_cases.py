@@ -116,7 +116,12 @@ def shapes(x):
             F.pad(x, (2, 1), "reflect"),
             F.pad(x, (1, 1), "replicate"),
         ),
-        *(F.pixel_shuffle(x[None, :, :4].transpose(1, 2), 2), torch.ones_like(x), x.new_zeros(2), torch.tensor([1, 2])),
+        *(
+            F.pixel_shuffle(x[None, :, :4].transpose(1, 2), 2),
+            torch.ones_like(x),
+            x.new_zeros(2),
+            torch.tensor([1, 2], device=x.device),
+        ),
         *(
             x.narrow_copy(1, 1, 2),
             aten.slice_copy(x, 1, 0, 4, 3),
