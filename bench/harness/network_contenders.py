@@ -13,7 +13,7 @@ from harness.networks import STEPS, network
 
 OURS, BACK_END, GRAPH, INDUCTOR = "ours", "ours, as a back end", "CUDA graph", "Inductor"
 INPUTS = 64  # more than a plan remembers addresses of
-shared_network = functools.lru_cache(1)(network)
+shared_network = functools.cache(network)
 
 
 def with_inductor(name, module):

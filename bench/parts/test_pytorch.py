@@ -3,8 +3,10 @@
 Most of its time goes into Inductor's compiles, which `-k "not Inductor"` leaves out.
 """
 
+import contextlib
 import functools
 import os
+from concurrent.futures import as_completed
 
 import pytest
 import torch
@@ -32,9 +34,18 @@ def compile_seconds(request, folder):
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(folder / "inductor")  # so that its compiles are cold
     torch._dynamo.config.recompile_limit = len(CASES)  # several networks share their classes
     chosen = {(x.callspec.params["name"], x.callspec.params.get("way", OURS)) for x in request.session.items}
-    jobs = sorted(job for job in chosen if job[1] in (OURS, INDUCTOR))
-    with inductor.warming(functools.partial(cold_compile, folder), jobs, workers=10) as futures:
-        return futures
+    jobs = [(name, way) for _, name, way in CASES if (name, way) in chosen and way in (OURS, INDUCTOR)]
+
+    def prepare(name, way):
+        with contextlib.suppress(Exception):  # its tests meet it again, and fail alone
+            kept_contender(folder, name, way)
+
+    with inductor.warming(functools.partial(cold_compile, folder), jobs, workers=11) as futures:
+        for job in chosen.difference(jobs):
+            prepare(*job)
+        for future in as_completed(jobs_of := {future: job for job, future in futures.items()}):
+            prepare(*jobs_of[future])
+    return futures
 
 
 @pytest.mark.parametrize(("table", "name", "way"), CASES)

@@ -163,7 +163,8 @@ def test_the_setup_waits_for_a_weight_that_it_folds():
     m.stored(m.g.tensor([2, 64]) @ w.T + m.constant(2, 64) @ w.T)
     setup, call = scheduled(m.g)
     assert labels(setup)[-1] == "ours: matmul" and setup[-1].reads[1].is_folded
-    assert not setup[-1].kernel.operands[1].is_constant and call[0].kernel.operands[1].is_constant
+    assert not setup[-1].kernel.operands[1].is_constant
+    assert call[0].kernel.operands[call[0].reads.index(setup[-1].reads[1])].is_constant
 
 
 @pytest.mark.cudnn
