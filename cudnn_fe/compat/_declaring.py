@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
 NOT_SET = enums.data_type.NOT_SET
+# Parts of the names of methods for which cuDNN is told no compute type, so that the peer asks for none.
+_NEED_NO_COMPUTE_TYPE = ("slice", "reshape", "concatenate", "transpose", "norm", "sdpa", "rope")
 
 
 def is_array(value: object) -> bool:
@@ -56,7 +58,8 @@ class Declaring(Executor):
         ragged_offset_multiplier: int = 1,
     ) -> Tensor:
         """Declare a tensor. It is row-major unless `stride` says otherwise."""
-        core = self._core.tensor(
+        graph = fe.Graph() if self._is_final else self._core  # nothing can use it any more
+        core = graph.tensor(
             dim,
             stride,
             enums.NATIVE[_library_type(data_type)],
@@ -67,7 +70,8 @@ class Declaring(Executor):
             ragged_offset=self._native(ragged_offset),
             reordering_type=self._native(reordering_type),
         )
-        return self._roster.spelled(core.set_ragged_offset_multiplier(ragged_offset_multiplier))
+        core.set_ragged_offset_multiplier(ragged_offset_multiplier)
+        return around(core) if self._is_final else self._roster.spelled(core)
 
     def tensor_like(self, input: Any, name: str = "", is_virtual: bool = False) -> Tensor:
         """Declare a tensor like another or like an array. An array in host memory makes one passed by value."""
@@ -105,10 +109,14 @@ class Declaring(Executor):
 
     def _add(self, method: str, compute: Any, name: str, /, *inputs: Any, **options: Any) -> Any:
         """Call a native method. The peer returns several results as a list, and never infers their types."""
+        compute = enums.NATIVE[_library_type(compute)]
+        is_unset = compute is fe.DataType.NOT_SET is self._core.get_compute_data_type()
+        if is_unset and any(part in method for part in _NEED_NO_COMPUTE_TYPE):
+            compute = fe.DataType.FLOAT
         results = getattr(self._builder, method)(
             *map(self._native, inputs),
             name=name,
-            compute_data_type=enums.NATIVE[_library_type(compute)],
+            compute_data_type=compute,
             **{keyword: self._native(value) for keyword, value in options.items() if value is not None},
         )
         if isinstance(results, tuple):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 import cudnn_fe as fe
@@ -23,8 +24,12 @@ class RefusedError(fe.NotSupportedError, RuntimeError):
     """cuDNN refused a descriptor."""
 
 
-class AttentionError(UsageError, fe.NotSupportedError):
-    """Programs probe attention with any shapes, and expect "not supported" for those that do not fit together."""
+class ProbeError(UsageError, fe.NotSupportedError):
+    """Programs probe attention with any shapes, and ask for plans that they never got. They expect "not supported"."""
+
+
+class DamagedError(fe.FileFormatError, RuntimeError):
+    """A stored graph, plan, kernel cache or device's properties cannot be read."""
 
 
 class AbsentError(fe.NotSupportedError, AttributeError):
@@ -82,9 +87,22 @@ def translated(method: Callable[P, R]) -> Callable[P, R]:
     def call(*arguments: P.args, **keywords: P.kwargs) -> R:
         try:
             return method(*arguments, **keywords)
-        except fe.InvalidGraphError as error:
-            if type(error) is not fe.InvalidGraphError:
+        except fe.Error as error:
+            if isinstance(error, (RuntimeError, TypeError)):
                 raise
-            raise recast(error, AttentionError if str(error).startswith("sdpa") else UsageError) from None
+            if isinstance(error, fe.InvalidGraphError):
+                raise recast(error, ProbeError if str(error).startswith(("sdpa", "call ")) else UsageError) from None
+            if isinstance(error, fe.FileFormatError):
+                raise recast(error, DamagedError) from None
+            raise
 
     return call
+
+
+@contextmanager
+def refusals_as_runtime_errors() -> Iterator[None]:
+    """For the steps in which the peer passes on cuDNN's refusal of a descriptor."""
+    try:
+        yield
+    except fe.NotSupportedError as error:
+        raise recast(error, RefusedError) from None

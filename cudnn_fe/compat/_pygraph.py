@@ -25,7 +25,7 @@ from cudnn_fe.compat import _handles, _resources
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import NOT_SET
 from cudnn_fe.compat._demands import keyed_call
-from cudnn_fe.compat._errors import RefusedError, UsageError, absent, expect, recast, translated
+from cudnn_fe.compat._errors import UsageError, absent, expect, refusals_as_runtime_errors, translated
 from cudnn_fe.compat._introspection import Introspection
 from cudnn_fe.compat._operations import Operations
 from cudnn_fe.compat._pointwise import Pointwise
@@ -110,19 +110,19 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     @translated
     def validate(self) -> None:
-        """Check the graph, infer what is unset, and apply attention's rules of support, as programs expect here."""
+        """Check the graph, infer what is unset, and apply attention's rules of support, as programs expect here.
+
+        Outputs may still be marked afterwards.
+        """
         self._settle()
-        self._core.validate()
         if not self._is_lowered:
             check_attention(self._core, self._takes_shapes)
 
     @translated
     def build_operation_graph(self) -> None:
         self._settle()
-        try:
+        with refusals_as_runtime_errors():
             self._core.build_operation_graph()
-        except fe.NotSupportedError as error:
-            raise recast(error, RefusedError) from None
         self._is_lowered = self._is_final = True
         while self._filters:
             self._filter(*self._filters.pop(0))
@@ -141,10 +141,8 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
     def create_execution_plan(self, engine_id: int, knobs: Mapping[enums.knob_type, int] | None = None) -> Self:
         choices = {enums.native(kind, enums.knob_type): value for kind, value in dict(knobs or {}).items()}
         self.build_operation_graph()
-        try:
+        with refusals_as_runtime_errors():
             self._core.create_execution_plan(engine_id, choices)
-        except fe.NotSupportedError as error:
-            raise recast(error, RefusedError) from None
         self._has_plans, self._owes_plans = True, False
         return self
 
@@ -200,7 +198,8 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     @translated
     def get_knobs_for_engine(self, engine_id: int) -> list[_resources.knob]:
-        knobs = self._core.get_knobs_for_engine(engine_id)
+        with refusals_as_runtime_errors():
+            knobs = self._core.get_knobs_for_engine(engine_id)
         return [_resources.knob(enums.spelled(x.type), x.max_value, x.min_value, x.stride) for x in knobs]
 
     @translated
@@ -271,6 +270,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         data = json.dumps(numbers).encode() + b"\n" + self._plan(None).to_bytes()
         return data if as_bytes else list(data)
 
+    @translated
     def deserialize(self, handle_: Any = None, pyobj: Any = None) -> None:
         """Become the graph of some JSON, unbuilt, or the plan that `serialize` gave. The handle may be left out."""
         if pyobj is None:
@@ -345,4 +345,14 @@ def _with_shapes(plan: fe.Plan, uids: Sequence[int], dims: Sequence[Any], stride
         raise UsageError(f"there are {len(uids)} override_uids, {len(dims)} shapes and {len(strides)} strides")
     by_uid = {tensor.get_uid(): tensor for tensor in plan.inputs + plan.outputs}
     shapes = zip(uids, dims, strides, strict=True)
-    return plan.with_shapes({by_uid[uid]: (dim, stride) for uid, dim, stride in shapes if uid in by_uid})
+    return plan.with_shapes(
+        {by_uid[uid]: (dim, _strides_for(by_uid[uid], dim, stride)) for uid, dim, stride in shapes if uid in by_uid}
+    )
+
+
+def _strides_for(tensor: fe.Tensor_attributes, dim: Sequence[int], stride: Sequence[int]) -> Sequence[int]:
+    """A ragged tensor may come with the strides of its array, which is (tokens, heads, size)."""
+    if tensor.get_ragged_offset() is None or (len(dim), len(stride)) != (4, 3):
+        return stride
+    token, head, element = stride
+    return (dim[2] * token, head, token, element)

@@ -7,7 +7,7 @@ from typing import Any
 import cudnn_fe as fe
 from cudnn_fe._api.dialect import SET_BY_INIT, cudnn_version, last_reasons, version_text
 from cudnn_fe.compat import _enums as enums
-from cudnn_fe.compat._errors import expect
+from cudnn_fe.compat._errors import expect, translated
 
 
 def backend_version() -> int:
@@ -38,6 +38,7 @@ def profile_of(properties: device_properties) -> fe.DeviceProfile:
     return expect(properties, device_properties, "device_property")._profile  # noqa: SLF001
 
 
+@translated
 def create_device_properties(source: int | str, /) -> device_properties:
     """The properties of the GPU with this index, or those that `serialize` gave."""
     if isinstance(source, (str, bytes)):
@@ -53,9 +54,11 @@ class kernel_cache:
     def __init__(self) -> None:
         self._cache = fe.KernelCache()
 
+    @translated
     def serialize(self) -> str:
         return self._cache.to_json()
 
+    @translated
     def deserialize(self, text: str, /) -> None:
         self._cache = fe.KernelCache.from_json(text)
 

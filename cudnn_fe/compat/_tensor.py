@@ -44,7 +44,10 @@ class tensor:
         try:
             setter(*values)
         except fe.InvalidGraphError as error:
-            raise (error if isinstance(error, TypeError) else recast(error, UsageError)) from None
+            if isinstance(error, TypeError):
+                raise
+            if not _changes_nothing(self._state.core, setter.__name__, values):  # which a built graph allows
+                raise recast(error, UsageError) from None
         return self
 
     def __repr__(self) -> str:
@@ -145,6 +148,15 @@ class tensor:
     is_pass_by_value = property(get_is_pass_by_value)
     dim = property(lambda self: self._state.core.dim)
     stride = property(lambda self: self._state.core.stride)
+
+
+def _changes_nothing(core: fe.Tensor_attributes, setter: str, values: Sequence[object]) -> bool:
+    before, after = fe.Graph().tensor(core), fe.Graph().tensor(core)
+    try:
+        getattr(after, setter)(*values)
+    except fe.InvalidGraphError:
+        return False
+    return before.strictly_equals(after)
 
 
 state_of: Callable[[tensor], TensorState] = attrgetter("_state")  # in C, since every operand passes it

@@ -25,15 +25,16 @@ def handle_of(cudnn):
     return cudnn.create_handle()
 
 
-def new_graph(cudnn, on_gpu=False, io="HALF", **options):
+def new_graph(cudnn, on_gpu=False, io="HALF", compute="FLOAT", **options):
     """Without a GPU the peer's newest `pygraph` cannot list plans, but the compiled class behind it can."""
     types = cudnn.data_type
     options |= {"io_data_type": getattr(types, io), "intermediate_data_type": types.FLOAT}
+    options["compute_data_type"] = getattr(types, compute)
     if on_gpu:
-        return cudnn.pygraph(compute_data_type=types.FLOAT, handle=handle_of(cudnn), **options)
+        return cudnn.pygraph(handle=handle_of(cudnn), **options)
     kind = getattr(cudnn._compiled_module, "backend_graph", cudnn.pygraph)
     properties = cudnn.create_device_properties(profile().to_json())
-    return kind(compute_data_type=types.FLOAT, device_property=properties, sm_version=90, **options)
+    return kind(device_property=properties, sm_version=90, **options)
 
 
 def modes(cudnn):
