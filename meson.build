@@ -15,7 +15,9 @@ extensions = {
     'array_methods', 'attributes', 'builder', 'definition', 'eager', 'expansion', 'key', 'layout', 'node', 'registry',
     'storage', 'tensor',
   ],
-  '_ops': ['block_scale', 'convolution', 'indexing', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'shape'],
+  '_ops': [
+    'block_scale', 'convolution', 'indexing', 'matmul', 'norm', 'pointwise', 'reduction', 'rng', 'rope', 'shape',
+  ],
   '_ops/arrays': ['operators', 'view'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cudnn_fe._api.staged import staged_plan
 from cudnn_fe._backend.arguments import list_of, natural
-from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS
+from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, scalar_bytes
 from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import SET_BY_INIT, ArgumentTypeError
 from cudnn_fe._backend.library import cudnn_version, last_reasons, version_text
@@ -22,6 +22,7 @@ from cudnn_fe._graph.expansion import Target
 from cudnn_fe._graph.layout import channels_last, packed, row_major
 from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe._graph.tensor import declaration_of
+from cudnn_fe._ops.arrays.custom import reduce_by_halves
 from cudnn_fe._runtime.arrays import describe
 from cudnn_fe._runtime.keyed import KeyedCall, Number, embed
 
@@ -38,7 +39,9 @@ __all__ = [  # noqa: RUF022
     # The machine
     "cudnn_version", "destination", "get_device", "last_reasons", "version_text",
     # Types and layouts
-    "ARRAY_NAMES", "BITS", "channels_last", "describe", "packed", "row_major",
+    "ARRAY_NAMES", "BITS", "channels_last", "describe", "packed", "row_major", "scalar_bytes",
+    # Declaring
+    "reduce_by_halves",
     # Looking into a graph
     "DeclaredNode", "declared_type", "input_tensors", "nodes_of", "operation_tags", "shapeless", "used_tensors",
     # Building

@@ -24,6 +24,7 @@ BITS = {
     DataType.INT8: 8,
     DataType.UINT8: 8,
     DataType.INT32: 32,
+    DataType.UINT32: 32,
     DataType.INT64: 64,
     DataType.FP8_E4M3: 8,
     DataType.FP8_E5M2: 8,
@@ -39,7 +40,13 @@ BITS = {
 }
 
 # The first cuDNN that knows a type. An earlier one divides by its size of 0.
-SINCE = {DataType.FP8_E8M0: 90700, DataType.FP4_E2M1: 90700, DataType.INT4: 91100, DataType.BYTE_BOOLEAN: 92500}
+SINCE = {
+    DataType.FP8_E8M0: 90700,
+    DataType.FP4_E2M1: 90700,
+    DataType.INT4: 91100,
+    DataType.UINT32: 91100,
+    DataType.BYTE_BOOLEAN: 92500,
+}
 
 # The types that arrays hold one to an element, by the name that NumPy, CuPy and PyTorch share.
 ARRAY_NAMES = {
@@ -50,6 +57,7 @@ ARRAY_NAMES = {
     DataType.INT8: "int8",
     DataType.UINT8: "uint8",
     DataType.INT32: "int32",
+    DataType.UINT32: "uint32",
     DataType.INT64: "int64",
     DataType.FP8_E4M3: "float8_e4m3fn",
     DataType.FP8_E5M2: "float8_e5m2",
@@ -64,6 +72,7 @@ _STRUCT_FORMATS = {
     DataType.INT8: "<b",
     DataType.UINT8: "<B",
     DataType.INT32: "<i",
+    DataType.UINT32: "<I",
     DataType.INT64: "<q",
     DataType.BYTE_BOOLEAN: "<?",
 }

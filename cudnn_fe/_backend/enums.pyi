@@ -25,6 +25,7 @@ class DataType(Enum):
     FP4_E2M1 = 16
     INT4 = 17
     BYTE_BOOLEAN = 22
+    UINT32 = 19
 
 class TensorReordering(Enum):
     NONE = 0
@@ -133,6 +134,10 @@ class MoeGroupedMatmulMode(Enum):
     GATHER = 1
     SCATTER = 2
 
+class ReshapeMode(Enum):
+    VIEW_ONLY = 0
+    LOGICAL = 1
+
 class HeurMode(Enum):
     B = 1
     FALLBACK = 2
@@ -149,6 +154,7 @@ class NumericalNote(Enum):
     WINOGRAD_TILE_6x6 = 7
     WINOGRAD_TILE_13x13 = 8
     STRICT_NAN_PROP = 9
+    FULL_PRECISION_MATH = 10
 
 class BehaviorNote(Enum):
     RUNTIME_COMPILATION = 0

@@ -30,6 +30,7 @@ class DataType(Enum):
     FP4_E2M1 = c.DATA_FP4_E2M1
     INT4 = c.DATA_INT4
     BYTE_BOOLEAN = c.DATA_BYTE_BOOLEAN
+    UINT32 = c.DATA_UINT32
 
 
 class TensorReordering(Enum):
@@ -166,6 +167,13 @@ class MoeGroupedMatmulMode(Enum):
     SCATTER = c.MOE_GROUPED_MATMUL_MODE_SCATTER
 
 
+class ReshapeMode(Enum):
+    """VIEW_ONLY keeps each element's place in memory. LOGICAL keeps NumPy's order of elements, and so may copy."""
+
+    VIEW_ONLY = 0
+    LOGICAL = 1
+
+
 class HeurMode(Enum):
     """A ranks engines quickly and B with more care; FALLBACK lists those that merely work."""
 
@@ -187,6 +195,7 @@ class NumericalNote(Enum):
     WINOGRAD_TILE_6x6 = c.NUMERICAL_NOTE_WINOGRAD_TILE_6x6
     WINOGRAD_TILE_13x13 = c.NUMERICAL_NOTE_WINOGRAD_TILE_13x13
     STRICT_NAN_PROP = c.NUMERICAL_NOTE_STRICT_NAN_PROP
+    FULL_PRECISION_MATH = c.NUMERICAL_NOTE_FULL_PRECISION_MATH
 
 
 class BehaviorNote(Enum):

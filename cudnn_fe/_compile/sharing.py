@@ -21,7 +21,7 @@ from cudnn_fe._runtime.steps import ARGUMENT, Step
 
 # These, and the norms, write an element only when they are done with the input's element in the same place.
 _IN_PLACE = ("POINTWISE", "REDUCTION", "SOFTMAX", "GENSTATS", "BN_FINALIZE", "DBN_WEIGHT")
-_VIEWS = ("SLICE", "RESHAPE", "VIEW")
+_VIEWS = ("SLICE", "RESHAPE", "TRANSPOSE", "VIEW")
 _MOST_WORK = 100_000  # to decide whether two strided arrays meet
 
 
@@ -104,7 +104,9 @@ def _reads(nodes: Sequence[Node], x: Tensor, whole: _Region) -> Iterator[tuple[N
     for node in nodes:
         inputs = _inputs_of(node)
         if node.operation.tag == "SLICE" and inputs == [x] and whole.dim == x.dim:
-            yield node, whole._replace(offset=whole.offset + node.attributes.get_offset(), dim=node.port("Y").dim)
+            a = node.attributes
+            stride = tuple(step * range(*bounds).step for step, bounds in zip(x.stride, a.slices, strict=True))
+            yield node, _Region(whole.offset + a.get_offset(), a.Y.dim, stride, whole.bits)
         elif x in inputs or any(other.get_ragged_offset() is x for other in inputs + _outputs_of(node)):
             yield node, whole
 
@@ -173,6 +175,8 @@ def _keeps_places(node: Node, read: Sequence[Tensor], y: Tensor) -> bool:
         view, before = node.attributes, read[0].dim
         order = [axis for axis in view.axes or () if before[axis] > 1]
         return order == sorted(order) and prod(before) == prod(view.dim) == prod(view.expanded)
+    if tag == "REDUCTION" and node.attributes.Group_offset:
+        return False
     if tag == "SDPA":  # a tile of queries is loaded before its results are stored
         return read == [node.port("Q")] and y is node.port("O")
     if tag == "POINTWISE" and outputs[0].get_volume() > y.get_volume():

@@ -25,6 +25,7 @@ RESULT_TYPES = _REALS | {DataType.FP8_E4M3, DataType.FP8_E5M2, DataType.INT8, Da
 
 _CORES = frozenset({"CONV_WGRAD", "MATMUL_FP8", "MOE_GROUPED_MATMUL", "SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD"})
 _CORES |= TAKE_AN_EPILOGUE - {"BATCHNORM"}
+_VIEWS = ("SLICE", "RESHAPE", "TRANSPOSE", "VIEW")
 
 
 def is_one_core(nodes: Sequence[Node]) -> bool:
@@ -54,7 +55,7 @@ def may_be_attention(nodes: Sequence[Node]) -> bool:
 
 
 def _is_view_of_argument(node: Node) -> bool:
-    base = Storage(node.attributes.Y).base if node.operation.tag in ("SLICE", "RESHAPE", "VIEW") else None
+    base = Storage(node.attributes.Y).base if node.operation.tag in _VIEWS else None
     return base is not None and not base.is_virtual
 
 

@@ -11,6 +11,7 @@ from cudnn_fe._backend.enums import (
     PointwiseMode,
     ReductionMode,
     ResampleMode,
+    ReshapeMode,
     RngDistribution,
 )
 from cudnn_fe._graph.attributes import Attributes, Field, Operation
@@ -358,6 +359,9 @@ class Subgraph(Builder):
     ) -> tuple[
         Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes
     ]: ...
+    def causal_conv1d(
+        self, x: Tensor_attributes, weight: Tensor_attributes, bias: Tensor_attributes | None = ...
+    ) -> Tensor_attributes: ...
     def ceil(
         self,
         /,
@@ -586,6 +590,12 @@ class Subgraph(Builder):
         compute_data_type: DataTypeLike | None = ...,
         axis: int | None = ...,
         **setters: Any,
+    ) -> Tensor_attributes: ...
+    def custom_reduction(
+        self,
+        inputs: Sequence[Tensor_attributes],
+        reducer: Callable[..., Sequence[Tensor_attributes]],
+        axes: int | Sequence[int],
     ) -> Tensor_attributes: ...
     def dbn_weight(
         self,
@@ -1264,6 +1274,7 @@ class Subgraph(Builder):
         /,
         *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
         x: Tensor_attributes | float | None = ...,
+        group_offset: Tensor_attributes | float | None = ...,
         y: Tensor_attributes | None = ...,
         name: str | None = ...,
         compute_data_type: DataTypeLike | None = ...,
@@ -1337,6 +1348,7 @@ class Subgraph(Builder):
         compute_data_type: DataTypeLike | None = ...,
         dim: Sequence[int] | None = ...,
         stride: Sequence[int] | None = ...,
+        reshape_mode: ReshapeMode | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def rmsnorm(
@@ -1384,6 +1396,32 @@ class Subgraph(Builder):
         seed: int | None = ...,
         dim: Sequence[int] | None = ...,
         stride: Sequence[int] | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def rope(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        x: Tensor_attributes | float | None = ...,
+        freqs: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        output_scale: float | None = ...,
+        rope_dim: int | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def rope_backward(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        dy: Tensor_attributes | float | None = ...,
+        freqs: Tensor_attributes | float | None = ...,
+        dx: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        output_scale: float | None = ...,
+        rope_dim: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def rsqrt(
@@ -1902,6 +1940,17 @@ class Subgraph(Builder):
         elu_alpha: float | None = ...,
         softplus_beta: float | None = ...,
         swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def transpose(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        permutation: Sequence[int] | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def where(

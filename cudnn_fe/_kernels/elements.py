@@ -40,6 +40,7 @@ ELEMENTS = {
     DataType.INT8: Element("Integer<signed char, -128, 127>", "signed char", INTEGER, 1),
     DataType.UINT8: Element("Integer<u8, 0, 255>", "u8", INTEGER, 1),
     DataType.INT32: Element("Integer<int, -2147483648LL, 2147483647>", "int", INTEGER, 4),
+    DataType.UINT32: Element("Integer<u32, 0, 4294967295LL>", "u32", INTEGER, 4),
     DataType.INT64: Element("Integer<i64, LOWEST_INTEGER, LARGEST_INTEGER>", "i64", INTEGER, 8),
     DataType.BOOLEAN: Element("Boolean", "u8", INTEGER, 1, is_packed=True),
     DataType.BYTE_BOOLEAN: Element("Boolean", "u8", INTEGER, 1),

@@ -8,6 +8,7 @@ from cudnn_fe._backend.enums import (
     PointwiseMode,
     ReductionMode,
     ResampleMode,
+    ReshapeMode,
     RngDistribution,
 )
 from cudnn_fe._ops import arrays as arrays
@@ -43,7 +44,13 @@ from cudnn_fe._ops.norm import (
 from cudnn_fe._ops.pointwise import Pointwise_attributes
 from cudnn_fe._ops.reduction import Reduction_attributes, Resample_attributes
 from cudnn_fe._ops.rng import Rng_attributes
-from cudnn_fe._ops.shape import Concatenate_attributes, Reshape_attributes, Slice_attributes
+from cudnn_fe._ops.rope import Rope_attributes, Rope_backward_attributes
+from cudnn_fe._ops.shape import (
+    Concatenate_attributes,
+    Reshape_attributes,
+    Slice_attributes,
+    Transpose_attributes,
+)
 
 __all__ = [
     "AdaLayernorm_attributes",
@@ -84,11 +91,15 @@ __all__ = [
     "Reduction_attributes",
     "ResampleMode",
     "Resample_attributes",
+    "ReshapeMode",
     "Reshape_attributes",
     "Rmsnorm_attributes",
     "Rmsnorm_backward_attributes",
     "RngDistribution",
     "Rng_attributes",
+    "Rope_attributes",
+    "Rope_backward_attributes",
     "Scatter_attributes",
     "Slice_attributes",
+    "Transpose_attributes",
 ]

@@ -14,7 +14,7 @@ from cudnn_fe._graph.node cimport Node
 from cudnn_fe._graph.tensor cimport Tensor_attributes, integer, integers, wrong_type
 
 cdef object INT64 = DataType.INT64
-cdef tuple INTEGERS = (DataType.INT64, DataType.INT32, DataType.INT8, DataType.UINT8)
+cdef tuple INTEGERS = (DataType.INT64, DataType.INT32, DataType.UINT32, DataType.INT8, DataType.UINT8)
 cdef tuple COUNTABLE = (*INTEGERS, DataType.BOOLEAN, DataType.BYTE_BOOLEAN)
 
 

@@ -20,17 +20,35 @@ cdef class ReductionNode(Node):
         if not y:
             self.lack("Y has no dims; set them on the result, with 1 on each axis to reduce")
         self.expect_rank("Y", len(x), len(x))
-        for axis in range(len(x)):
+        cdef bint is_grouped = self.port("Group_offset") is not None
+        if is_grouped:
+            self.check_groups()
+        for axis in range(is_grouped, len(x)):
             if y[axis] != 1 and not (len(x) == 4 and axis == 1 and x[axis] % max(y[axis], 1) == 0):  # groups of heads
                 self.expect_same("Y", axis, "X", axis)
         self.default_stride("Y", channels_last(y))
 
+    cdef int check_groups(self) except -1:
+        x, offsets = self.port("X"), self.port("Group_offset")
+        self.expect_rank("X", 3, 3)
+        self.expect_dim("X", (1, *x.dim[1:]))
+        self.expect_dim("Group_offset", (self.port("Y").dim[0], 1, 1))
+        if offsets.data_type is not DataType.INT32:
+            self.fail(f"Group_offset is {offsets.data_type.name}, where INT32 is needed")
+        if "INT" in x.data_type.name or "BOOLEAN" in x.data_type.name:
+            self.fail(f"X is {x.data_type.name}, but groups are only for floating types")
+
 
 @operation("REDUCTION", ReductionNode, c.BACKEND_OPERATION_REDUCTION_DESCRIPTOR)
 class Reduction_attributes(Attributes):
-    """Combines X along the axes on which Y, whose dims you set, has size 1."""
+    """Combines X along the axes on which Y, whose dims you set, has size 1.
+
+    Group_offset (groups, 1, 1) has the first row of each group of the rows of X (1, rows, N), in ascending order.
+    Y is then (groups, 1 or rows, 1 or N), and each group leaves out the rows of the others.
+    """
 
     X = Input(c.ATTR_OPERATION_REDUCTION_XDESC)
+    Group_offset = Input(c.ATTR_OPERATION_REDUCTION_GROUP_OFFSET_DESC, optional=True, since=92400)
     Y = Output(c.ATTR_OPERATION_REDUCTION_YDESC)
     _desc = Nested(c.BACKEND_REDUCTION_DESCRIPTOR, c.ATTR_OPERATION_REDUCTION_DESC)
     _compute = ComputeType(c.ATTR_REDUCTION_COMP_TYPE, nested=True)

@@ -16,15 +16,16 @@ from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.views import Memory, View, coordinate, fresh, merged_axes
 
 _PRODUCTS = ("MATMUL", "CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD")
-_INTEGERS = (DataType.INT8, DataType.UINT8, DataType.INT32, DataType.INT64, DataType.BOOLEAN, DataType.BYTE_BOOLEAN)
-_NEVER_FACTORS = _INTEGERS[2:]  # cuDNN has no product of these
+# cuDNN has no product of these.
+_NEVER_FACTORS = (DataType.INT32, DataType.UINT32, DataType.INT64, DataType.BOOLEAN, DataType.BYTE_BOOLEAN)
+_INTEGERS = (DataType.INT8, DataType.UINT8, *_NEVER_FACTORS)
 
 
 def assign(ops: Sequence[Op], support: Support) -> list[Op]:
     """Afterwards, each operation is one that we generate or one for cuDNN."""
     assigned = []
     for op in ops:
-        prefers_cudnn = op.tag == "BATCHNORM" or op.tag.endswith("_BACKWARD")
+        prefers_cudnn = op.tag == "BATCHNORM" or op.tag.endswith("NORM_BACKWARD")
         if has_meaning(op) and support.is_readable(op) and not (prefers_cudnn and support.accepts(op)):
             assigned += decomposed(op)
             continue

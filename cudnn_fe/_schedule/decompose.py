@@ -8,13 +8,14 @@ from math import inf, prod
 from cudnn_fe._backend.enums import ResampleMode
 from cudnn_fe._schedule import indexing
 from cudnn_fe._schedule.operations import Emitter, Named, Op
-from cudnn_fe._schedule.views import View, fresh
+from cudnn_fe._schedule.views import View, coordinate, fresh, number
 
 _POOLS = {
     ResampleMode.MAXPOOL: "MAX",
     ResampleMode.AVGPOOL_INCLUDE_PADDING: "AVG",
     ResampleMode.AVGPOOL_EXCLUDE_PADDING: "AVG",
 }
+_NEUTRAL = {"MAX": -inf, "MIN": inf, "MUL": 1.0, "MUL_NO_ZEROS": 1.0}  # of the reductions for which that is not 0
 
 
 def decomposed(op: Op) -> list[Op]:
@@ -47,10 +48,46 @@ def _concatenate(e: Emitter, ports: Named) -> Named:
 
 def _reduction(e: Emitter, ports: Named) -> Named:
     x, y = ports["x"], ports["y"]
+    if "group_offset" in ports:
+        return _reduce_groups(e, x, ports["group_offset"], y)
     if len(y.dim) == 4 and 1 < y.dim[1] < x.dim[1]:  # groups of heads
         x, y = x.split(1, y.dim[1]), y.split(1, y.dim[1])
     e.reduce_into(e.origin.options["mode"].name, x, y)
     e.ops[-1].options["compute_data_type"] = e.origin.options["compute_data_type"]
+    return {}
+
+
+def _reduce_groups(e: Emitter, x: View, starts: View, y: View) -> Named:
+    """Each group reduces all rows, with those of the others masked."""
+    mode, groups, rows = e.origin.options["mode"].name, y.dim[0], x.dim[1]
+    stops = number(rows, starts.data_type).spread((1, 1, 1))
+    if groups > 1:
+        stops = e.concatenate([starts.sliced(0, 1, groups), stops], fresh(starts.data_type, starts.dim, (2, 1, 0)), 0)
+    row = coordinate((1, rows, 1), 1)
+    is_inside = e.pointwise("LOGICAL_AND", e.pointwise("CMP_GE", row, starts), e.pointwise("CMP_LT", row, stops))
+    terms = fresh(e.real, (groups, *x.dim[1:]), (2, 1, 0))
+    e.pointwise("BINARY_SELECT", x, _NEUTRAL.get(mode, 0.0), is_inside, out=terms)
+    if mode != "AVG":
+        e.reduce_into(mode, terms, y)
+        return {}
+    axes = [axis for axis in (1, 2) if y.dim[axis] == 1]
+    count = e.pointwise("MUL", e.reduce("ADD", is_inside, axes), x.dim[2] // y.dim[2])
+    return {"y": e.pointwise("DIV", e.reduce("ADD", terms, axes), count)}
+
+
+def _rope(e: Emitter, ports: Named) -> Named:
+    (x, freqs), y, options = e.origin.operands, e.origin.result, e.origin.options
+    (length, size), scale = x.dim[2:], options.get("output_scale", 1.0)
+    half = options.get("rope_dim", size) // 2
+    kept = size - 2 * half
+    angles = freqs.shaped((length, half), (freqs.stride[0], freqs.stride[3]))
+    cosine = e.pointwise("MUL", e.pointwise("COS", angles), scale)
+    sine = e.pointwise("MUL", e.pointwise("SIN", angles), scale if e.origin.tag == "ROPE" else -scale)
+    low, high = x.sliced(3, kept, kept + half), x.sliced(3, kept + half, size)
+    pieces = [e.pointwise("MUL", x.sliced(3, 0, kept), scale)] if kept else []
+    for mode, own, other in (("SUB", low, high), ("ADD", high, low)):
+        pieces.append(e.pointwise(mode, e.pointwise("MUL", own, cosine), e.pointwise("MUL", other, sine)))
+    e.concatenate(pieces, y, 3)
     return {}
 
 
@@ -160,6 +197,8 @@ DECOMPOSITIONS: dict[str, Callable[[Emitter, Named], Named]] = {
     "CONCATENATE": _concatenate,
     "REDUCTION": _reduction,
     "RESAMPLE": _resample,
+    "ROPE": _rope,
+    "ROPE_BACKWARD": _rope,
     "GATHER": indexing.gather,
     "EMBEDDING": indexing.embedding,
     "SCATTER": indexing.scatter,

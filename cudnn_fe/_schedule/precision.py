@@ -10,7 +10,7 @@ from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes, declaration_of
 
 NARROW = (DataType.HALF, DataType.BFLOAT16)
-_KEEP_THE_TYPE = ("SLICE", "RESHAPE", "VIEW", "INDEX_COPY", "SCATTER")
+_KEEP_THE_TYPE = ("SLICE", "RESHAPE", "TRANSPOSE", "VIEW", "INDEX_COPY", "SCATTER")
 _WRITE_ANY_TYPE = ("POINTWISE", "BATCHNORM_INFERENCE", "MATMUL", "CONV_FPROP")
 # The ports that cuDNN wants in one type.
 ALIKE = {

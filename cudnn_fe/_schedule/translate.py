@@ -6,10 +6,10 @@ from math import prod
 from typing import Any
 
 from cudnn_fe._backend.data_types import BITS
-from cudnn_fe._backend.enums import PointwiseMode
+from cudnn_fe._backend.enums import PointwiseMode, ReshapeMode
 from cudnn_fe._graph.attributes import Option, Port, given_fields
 from cudnn_fe._graph.builder import Builder, definition_of
-from cudnn_fe._graph.layout import order_of, overlapping_axes, reshaped_strides, row_major, span
+from cudnn_fe._graph.layout import Shape, order_of, overlapping_axes, reshaped_strides, row_major, span
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._schedule.operations import Emitter, Op, Ports
@@ -40,9 +40,14 @@ class _Translator:
         e = Emitter(Op(tag, index, label, [], [], {}))
         if tag == "SLICE":
             x = self.view(a.X)
-            for axis, (start, stop) in enumerate(node.attributes.slices):
-                x = x.sliced(axis, start, stop)
+            for axis, bounds in enumerate(node.attributes.slices):
+                x = x.sliced(axis, *bounds)
             self.alias(e, a.Y, x)
+        elif tag == "TRANSPOSE":
+            x = self.view(a.X)
+            self.alias(e, a.Y, x.shaped(a.Y.dim, [x.stride[axis] for axis in a.permutation]))
+        elif tag == "RESHAPE" and a.reshape_mode is ReshapeMode.LOGICAL:
+            self.alias(e, a.Y, _in_logical_order(e, self.view(a.X), a.Y.dim))
         elif tag == "VIEW":
             self.logical_view(e, node)
         elif tag == "RESHAPE":
@@ -89,16 +94,11 @@ class _Translator:
         return is_stored_so and self.view(x).memory.is_strided and self.view(y).memory.is_strided
 
     def logical_view(self, e: Emitter, node: Any) -> None:
-        """A copy, where strides cannot say it, costs a kernel only between two of cuDNN's parts."""
         a, x = node.attributes, self.view(node.declared.X)
         x = x.shaped(*node.select(x.dim, x.stride))
-        bits = BITS[x.data_type]
-        if bits == 4 and x.first % 2:
+        if BITS[x.data_type] == 4 and x.first % 2:
             node.refuse(f"it starts within a byte of {a.X!r}")
-        stride = reshaped_strides(x.dim, x.stride, a.dim)
-        if stride is None or x.memory.by_value or x.first * bits % 8:
-            x, stride = e.copy(x, fresh(x.data_type, x.dim, range(len(x.dim))[::-1])), row_major(a.dim)
-        x = x.shaped(a.dim, stride)
+        x = _in_logical_order(e, x, a.dim)
         if a.expanded != a.dim:
             x = x.spread(a.expanded)
         elif self.can_be_written_as(x, a.Y):
@@ -122,6 +122,14 @@ class _Translator:
                 node.fail(f"{x!r} has gaps or overlaps itself, so Y's strides miss its values; give X packed strides")
             source = e.copy(source, View(Memory(source.data_type, reach), x.dim, x.stride))
         self.alias(e, y, source.shaped(y.dim, y.stride))
+
+
+def _in_logical_order(e: Emitter, x: View, dim: Shape) -> View:
+    """A copy, where strides cannot say it, costs a kernel only between two of cuDNN's parts."""
+    stride = reshaped_strides(x.dim, x.stride, dim)
+    if stride is None or x.memory.by_value or x.first * BITS[x.data_type] % 8:
+        x, stride = e.copy(x, fresh(x.data_type, x.dim, range(len(x.dim))[::-1])), row_major(dim)
+    return x.shaped(dim, stride)
 
 
 def _places(source: View, x: Tensor_attributes) -> list[Axis]:

@@ -138,9 +138,10 @@ class View(NamedTuple):
         dim[axis : axis + 1], stride[axis : axis + 1] = (outer, inner), (inner * step, step)
         return self.shaped(dim, stride)
 
-    def sliced(self, axis: int, start: int, stop: int) -> View:
-        dim = (*self.dim[:axis], stop - start, *self.dim[axis + 1 :])
-        return self.shaped(dim, self.stride, start * self.stride[axis])
+    def sliced(self, axis: int, start: int, stop: int, step: int = 1) -> View:
+        dim = (*self.dim[:axis], -((start - stop) // step), *self.dim[axis + 1 :])
+        stride = (*self.stride[:axis], self.stride[axis] * step, *self.stride[axis + 1 :])
+        return self.shaped(dim, stride, start * self.stride[axis])
 
     def tidied(self, order: Sequence[int]) -> View:
         """As cuDNN wants it: a repeated axis has size 1, and the stride of its place in `order`."""

@@ -4,6 +4,7 @@ import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from cudnn_fe.compat import _errors, datatypes, wrapper
+from cudnn_fe.compat._causal import causal_conv1d_forward, causal_conv1d_nwh_forward
 from cudnn_fe.compat._decorators import graph, graph_cache, jit
 from cudnn_fe.compat._enums import (
     attention_implementation,
@@ -27,6 +28,7 @@ from cudnn_fe.compat._errors import cudnnGraphNotSupportedError
 from cudnn_fe.compat._handles import create_handle, destroy_handle, get_stream, set_stream
 from cudnn_fe.compat._install import install
 from cudnn_fe.compat._introspection import Node, NodeType
+from cudnn_fe.compat._newer import custom_reduction_identity
 from cudnn_fe.compat._pygraph import pygraph
 from cudnn_fe.compat._resources import (
     backend_version,
@@ -52,12 +54,15 @@ __all__ = [
     "backend_version_string",
     "behavior_note",
     "build_plan_policy",
+    "causal_conv1d_forward",
+    "causal_conv1d_nwh_forward",
     "convolution_mode",
     "create_device_properties",
     "create_handle",
     "create_kernel_cache",
     "cuda_graph_retention",
     "cudnnGraphNotSupportedError",
+    "custom_reduction_identity",
     "data_type",
     "datatypes",
     "destroy_handle",

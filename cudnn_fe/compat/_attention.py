@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cudnn_fe as fe
 from cudnn_fe._api.dialect import row_major
 from cudnn_fe.compat import _enums as enums
-from cudnn_fe.compat._declaring import NOT_SET, Declaring, is_array
+from cudnn_fe.compat._declaring import NOT_SET, Declaring, is_array, with_out_dims
 from cudnn_fe.compat._errors import UsageError
 from cudnn_fe.compat._tensor import around, state_of
 from cudnn_fe.compat._tensor import tensor as Tensor
@@ -89,6 +89,7 @@ def _is_tensor(value: object) -> bool:
 
 
 class Attention(Declaring):
+    @with_out_dims("O", "Stats")
     def sdpa(
         self,
         q: Tensor,
@@ -131,6 +132,7 @@ class Attention(Declaring):
     ) -> list[Any]:
         return self._attend("sdpa", locals())
 
+    @with_out_dims("dQ", "dK", "dV")
     def sdpa_backward(
         self,
         q: Tensor,
@@ -166,6 +168,7 @@ class Attention(Declaring):
     ) -> list[Any]:
         return self._attend("sdpa_backward", locals())
 
+    @with_out_dims("O", "Stats", "Amax_S", "Amax_O")
     def sdpa_fp8(
         self,
         q: Tensor,
@@ -213,6 +216,7 @@ class Attention(Declaring):
     ) -> list[Any]:
         return self._attend("sdpa_fp8", locals())
 
+    @with_out_dims("dQ", "dK", "dV", "amax_dQ", "amax_dK", "amax_dV", "amax_dP")
     def sdpa_fp8_backward(
         self,
         q: Tensor,
@@ -286,6 +290,7 @@ class Attention(Declaring):
         def traced(builder: Any, scores: fe.Tensor_attributes) -> Any:
             inner: Attention = kind.__new__(kind)
             inner._core, inner._builder, inner._roster = roster.graph, builder, roster
+            inner._is_final = False
             return inner._native(function(inner, around(scores)))
 
         return traced

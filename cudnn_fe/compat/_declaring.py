@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from functools import wraps
+from inspect import Parameter, signature
 from itertools import repeat
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import cudnn_fe as fe
 from cudnn_fe._api.dialect import NESTING, SET_BY_INIT, Number, describe
@@ -16,6 +18,8 @@ from cudnn_fe.compat.datatypes import _BY_NAME, _is_torch_tensor, _library_type
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
+
+Method = TypeVar("Method", bound="Callable[..., Any]")
 
 NOT_SET = enums.data_type.NOT_SET
 # Parts of the names of methods for which cuDNN is told no compute type, so that the peer asks for none.
@@ -32,6 +36,33 @@ def renamed(function: Callable[..., Any], name: str, *operands: str) -> Callable
     function.__code__ = code.replace(co_varnames=("self", *operands, *code.co_varnames[len(operands) + 1 :]))
     function.__name__, function.__qualname__ = name, f"pygraph.{name}"
     return function
+
+
+def with_out_dims(*ports: str) -> Callable[[Method], Method]:
+    """Let a method take `out_dims`: its first result's dims, or a dict of dims by the peer's names for the ports."""
+
+    def decorate(method: Method) -> Method:
+        @wraps(method)
+        def call(*arguments: Any, out_dims: Any = None, **keywords: Any) -> Any:
+            results = method(*arguments, **keywords)
+            if out_dims is not None:
+                by_port = out_dims if isinstance(out_dims, dict) else {ports[0]: out_dims}
+                for port, result in zip(ports, results if isinstance(results, list) else [results], strict=False):
+                    if result is not None and port in by_port:
+                        result.set_dim(by_port[port])
+            return results
+
+        own = signature(method)
+        added = Parameter("out_dims", Parameter.KEYWORD_ONLY, default=None)
+        vars(call)["__signature__"] = own.replace(parameters=[*own.parameters.values(), added])
+        return cast("Method", call)
+
+    return decorate
+
+
+def viewing(result: Tensor) -> Tensor:
+    state_of(result).takes_graph_type = False  # a view has the type of what it views
+    return result
 
 
 class Declaring(Executor):
@@ -56,8 +87,12 @@ class Declaring(Executor):
         name: str = "",
         uid: int | None = -1,
         ragged_offset_multiplier: int = 1,
+        alignment_value: int = 1,
     ) -> Tensor:
-        """Declare a tensor. It is row-major unless `stride` says otherwise."""
+        """Declare a tensor. It is row-major unless `stride` says otherwise.
+
+        `alignment_value` is a hint to the peer's own kernels, and changes nothing.
+        """
         graph = fe.Graph() if self._is_final else self._core  # nothing can use it any more
         core = graph.tensor(
             dim,
@@ -73,8 +108,13 @@ class Declaring(Executor):
         core.set_ragged_offset_multiplier(ragged_offset_multiplier)
         return around(core) if self._is_final else self._roster.spelled(core)
 
-    def tensor_like(self, input: Any, name: str = "", is_virtual: bool = False) -> Tensor:
+    def tensor_like(
+        self, input: Any = None, name: str = "", is_virtual: bool = False, *, template: Any = None
+    ) -> Tensor:
         """Declare a tensor like another or like an array. An array in host memory makes one passed by value."""
+        if (input is None) == (template is None):
+            raise TypeError("tensor_like takes one tensor or array, as input or by its newer name, template")
+        input = template if input is None else input
         if isinstance(input, Tensor):
             return self._roster.spelled(self._core.tensor(state_of(input).core, name=name).clear_uid())
         dim, stride, _, element, device = describe(input.detach() if _is_torch_tensor(input) else input)

@@ -40,6 +40,8 @@ class data_type(Spelling):
     FP8_E8M0 = 16
     FP4_E2M1 = 17
     INT4 = 18
+    BYTE_BOOLEAN = 22
+    UINT32 = 23
 
 
 class tensor_reordering(Spelling):
@@ -91,6 +93,7 @@ class numerical_note(Spelling):
     WINOGRAD_TILE_6x6 = 8
     WINOGRAD_TILE_13x13 = 9
     STRICT_NAN_PROP = 10
+    FULL_PRECISION_MATH = 11
 
 
 class behavior_note(Spelling):
@@ -132,7 +135,10 @@ class knob_type(Spelling):
     TILE_N = 27
     WARP_SPEC_CFG = 28
     SWAP_AB = 29
+    INPUT_TMA_ENABLE = 30
+    OUTPUT_TMA_ENABLE = 31
     TILE_CGA = 32
+    FULL_PRECISION_MATH = 33
     SPLIT_K = 34
     USE_TEX = 35
     KBLOCK = 36
@@ -209,10 +215,13 @@ _NATIVE_KINDS: dict[type[Spelling], type[Enum]] = {
     attention_implementation: fe.AttentionImplementation,
     convolution_mode: fe.ConvolutionMode,
     moe_grouped_matmul_mode: fe.MoeGroupedMatmulMode,
+    reshape_mode: fe.ReshapeMode,
 }
 NATIVE: dict[Spelling, Any] = {
     member: getattr(_NATIVE_KINDS.get(kind), member.name, None) for kind in Spelling.__subclasses__() for member in kind
 }
+# The native API knows these knobs only by cuDNN's numbers.
+NATIVE |= {knob_type.INPUT_TMA_ENABLE: 44, knob_type.OUTPUT_TMA_ENABLE: 45, knob_type.FULL_PRECISION_MATH: 46}
 _SPELLED = {ours: member for member, ours in NATIVE.items()}
 
 

@@ -49,14 +49,7 @@ _OWN_KERNELS = (
     "frost",
     "engines",
 )
-_NOT_LOWERED = {
-    "sdpa_mxfp8": "9.21",
-    "moe_grouped_matmul_bwd": "9.22",
-    "causal_conv1d": "9.22",
-    "transpose": "9.22",
-    "rope": "9.24",
-    "custom_reduction": "9.29",
-}
+_NOT_LOWERED = {"sdpa_mxfp8": "9.21", "moe_grouped_matmul_bwd": "9.22", "causal_conv1d": "9.22"}
 
 
 def absent(owner: str, name: str) -> AttributeError:

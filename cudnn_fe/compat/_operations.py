@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import cudnn_fe as fe
 from cudnn_fe._api.dialect import channels_last, packed, row_major
 from cudnn_fe.compat import _enums as enums
-from cudnn_fe.compat._declaring import NOT_SET, Declaring, renamed
+from cudnn_fe.compat._declaring import NOT_SET, Declaring, renamed, viewing, with_out_dims
 from cudnn_fe.compat._enums import data_type
 from cudnn_fe.compat._errors import expect
 from cudnn_fe.compat._tensor import state_of
@@ -21,8 +21,10 @@ if TYPE_CHECKING:
 
     Phase = enums.norm_forward_phase
 
+_NORMALISED, _GRADIENTS = ("Y", "mean", "inv_var"), ("DX", "DScale", "DBias")
 
-def _convolution(method: str, first: str, second: str) -> Callable[..., Any]:
+
+def _convolution(method: str, first: str, second: str, result: str) -> Callable[..., Any]:
     """The peer has a second form, with pre_padding and post_padding in place of padding."""
 
     def add(
@@ -57,7 +59,7 @@ def _convolution(method: str, first: str, second: str) -> Callable[..., Any]:
         options = {option: list(values) for option, values in geometry.items()}
         return self._add(method, compute_data_type, name, *operands, convolution_mode=convolution_mode, **options)
 
-    return renamed(add, method, first, second)
+    return with_out_dims(result)(renamed(add, method, first, second))
 
 
 def _laid_out(results: list[Any], layout: Callable[[Shape], Shape]) -> list[Any]:
@@ -75,21 +77,31 @@ def _strided_as(model: fe.Tensor_attributes) -> Callable[[Shape], Shape]:
     return lambda dim: model.stride if model.dim == dim else row_major(dim)
 
 
-def _viewing(result: Tensor) -> Tensor:
-    state_of(result).takes_graph_type = False  # a view has the type of what it views
-    return result
+def _stepping(model: fe.Tensor_attributes, steps: Sequence[int]) -> Callable[[Shape], Shape]:
+    """Even an output has the gaps of what it is a slice of."""
+    return lambda dim: tuple(
+        x * step if size > 1 else x for x, step, size in zip(model.stride, steps, dim, strict=True)
+    )
 
 
 class Operations(Declaring):
-    conv_fprop = _convolution("conv_fprop", "image", "weight")
-    conv_dgrad = _convolution("conv_dgrad", "loss", "filter")
-    conv_wgrad = _convolution("conv_wgrad", "image", "loss")
+    conv_fprop = _convolution("conv_fprop", "image", "weight", "Y")
+    conv_dgrad = _convolution("conv_dgrad", "loss", "filter", "DX")
+    conv_wgrad = _convolution("conv_wgrad", "image", "loss", "DW")
 
     def matmul(
-        self, A: Tensor, B: Tensor, compute_data_type: data_type = NOT_SET, padding: float = 0.0, name: str = ""
+        self,
+        A: Tensor,
+        B: Tensor,
+        compute_data_type: data_type = NOT_SET,
+        padding: float = 0.0,
+        name: str = "",
+        enable_pdl: bool = False,
     ) -> Any:
+        """`enable_pdl` is a hint to the peer's own kernels, and changes nothing."""
         return self._add("matmul", compute_data_type, name, A, B, padding=padding)
 
+    @with_out_dims("OUT_0")
     def moe_grouped_matmul(
         self,
         token: Tensor,
@@ -107,16 +119,31 @@ class Operations(Declaring):
         inputs = (token, weight, first_token_offset, token_index, token_ks)
         return self._add("moe_grouped_matmul", compute_data_type, name, *inputs, mode=mode, top_k=top_k)
 
+    @with_out_dims("OUT_0")
     def reduction(
-        self, input: Tensor, mode: enums.reduction_mode, compute_data_type: data_type = NOT_SET, name: str = ""
+        self,
+        input: Tensor,
+        mode: enums.reduction_mode,
+        compute_data_type: data_type = NOT_SET,
+        name: str = "",
+        group_offset: Tensor | None = None,
     ) -> Any:
-        return self._add("reduction", compute_data_type, name, input, mode=mode)
+        return self._add("reduction", compute_data_type, name, input, mode=mode, group_offset=group_offset)
 
-    def reshape(self, input: Tensor, name: str = "") -> Any:
-        result = _viewing(self._add("reshape", NOT_SET, name, input))
+    @with_out_dims("OUT_0")
+    def reshape(
+        self,
+        input: Tensor,
+        name: str = "",
+        reshape_mode: enums.reshape_mode = enums.reshape_mode.VIEW_ONLY,
+        *,
+        compute_data_type: data_type = NOT_SET,
+    ) -> Any:
+        result = viewing(self._add("reshape", compute_data_type, name, input, reshape_mode=reshape_mode))
         state_of(result).layout = channels_last
         return result
 
+    @with_out_dims("OUT_0")
     def slice(
         self,
         input: Tensor,
@@ -124,18 +151,29 @@ class Operations(Declaring):
         compute_data_type: data_type = NOT_SET,
         name: str = "",
     ) -> Any:
-        dim = expect(self._native(input), fe.Tensor_attributes, "input").dim
-        if len(dim) == len(slices):  # as in Python, bounds beyond an axis are clipped
+        core = expect(self._native(input), fe.Tensor_attributes, "input")
+        if len(dim := core.dim) == len(slices):  # as in Python, bounds beyond an axis are clipped
             slices = [
                 slice(*expect(x, slice, "each of slices").indices(size)) for x, size in zip(slices, dim, strict=True)
             ]
-        return _viewing(self._add("slice", compute_data_type, name, input, slices=slices))
+        result = viewing(self._add("slice", compute_data_type, name, input, slices=slices))
+        if max(steps := [getattr(x, "step", None) or 1 for x in slices], default=1) > 1:
+            state_of(result).layout = _stepping(core, steps)
+        return result
 
+    @with_out_dims("OUT_0")
     def concatenate(
-        self, inputs: Sequence[Tensor], axis: int, in_place_index: int | None = None, name: str = ""
+        self,
+        inputs: Sequence[Tensor],
+        axis: int,
+        in_place_index: int | None = None,
+        name: str = "",
+        *,
+        compute_data_type: data_type = NOT_SET,
     ) -> Any:
-        return self._add("concatenate", NOT_SET, name, inputs, axis=axis, in_place_index=in_place_index)
+        return self._add("concatenate", compute_data_type, name, inputs, axis=axis, in_place_index=in_place_index)
 
+    @with_out_dims("Y", "scale")
     def block_scale_quantize(
         self,
         input: Tensor,
@@ -148,6 +186,7 @@ class Operations(Declaring):
         options = {"block_size": block_size, "axis": axis, "transpose": transpose}
         return self._add("block_scale_quantize", compute_data_type, name, input, **options)
 
+    @with_out_dims("OUT_0")
     def block_scale_dequantize(
         self,
         input: Tensor,
@@ -160,10 +199,12 @@ class Operations(Declaring):
         options = {"block_size": block_size, "is_negative_scale": is_negative_scale}
         return self._add("block_scale_dequantize", compute_data_type, name, input, descale, **options)
 
+    @with_out_dims("SUM", "SQ_SUM")
     def genstats(self, input: Tensor, compute_data_type: data_type = NOT_SET, name: str = "") -> Any:
         total, squares = self._add("genstats", compute_data_type, name, input)
         return [total.set_name(f"{name}_sum_output"), squares.set_name(f"{name}_sq_sum_output")]
 
+    @with_out_dims(*_NORMALISED, "next_running_mean", "next_running_var")
     def batchnorm(
         self,
         input: Tensor,
@@ -180,6 +221,7 @@ class Operations(Declaring):
         inputs = (input, scale, bias, epsilon, in_running_mean, in_running_var, momentum, peer_stats)
         return self._add("batchnorm", compute_data_type, name, *inputs)
 
+    @with_out_dims("Y")
     def batchnorm_inference(
         self,
         input: Tensor,
@@ -192,6 +234,7 @@ class Operations(Declaring):
     ) -> Any:
         return self._add("batchnorm_inference", compute_data_type, name, input, mean, inv_variance, scale, bias)
 
+    @with_out_dims(*_GRADIENTS)
     def batchnorm_backward(
         self,
         grad: Tensor,
@@ -207,13 +250,14 @@ class Operations(Declaring):
             "batchnorm_backward", compute_data_type, name, grad, input, scale, mean, inv_variance, peer_stats
         )
 
+    @with_out_dims(*_NORMALISED)
     def layernorm(
         self,
         norm_forward_phase: Phase,
         input: Tensor,
-        scale: Tensor | None,
-        bias: Tensor | None,
-        epsilon: Tensor,
+        scale: Tensor | None = None,
+        bias: Tensor | None = None,
+        epsilon: Tensor | None = None,
         compute_data_type: data_type = NOT_SET,
         name: str = "",
     ) -> Any:
@@ -222,6 +266,7 @@ class Operations(Declaring):
         )
         return _laid_out(results, _ordered_as(self._native(input)))
 
+    @with_out_dims(*_NORMALISED)
     def instancenorm(
         self,
         norm_forward_phase: Phase,
@@ -236,6 +281,7 @@ class Operations(Declaring):
             "instancenorm", compute_data_type, name, input, scale, bias, epsilon, forward_phase=norm_forward_phase
         )
 
+    @with_out_dims(*_NORMALISED)
     def adalayernorm(
         self,
         norm_forward_phase: Phase,
@@ -251,11 +297,12 @@ class Operations(Declaring):
         )
         return _laid_out(results, _ordered_as(self._native(input)))
 
+    @with_out_dims("Y", "inv_var")
     def rmsnorm(
         self,
         norm_forward_phase: Phase,
         input: Tensor,
-        scale: Tensor | None,
+        scale: Tensor | None = None,
         bias: Tensor | None = None,
         epsilon: Tensor | None = None,
         compute_data_type: data_type = NOT_SET,
@@ -266,6 +313,7 @@ class Operations(Declaring):
         )
         return _laid_out(results, _ordered_as(self._native(input)))
 
+    @with_out_dims(*_GRADIENTS)
     def layernorm_backward(
         self,
         grad: Tensor,
@@ -279,6 +327,7 @@ class Operations(Declaring):
         results = self._add("layernorm_backward", compute_data_type, name, grad, input, scale, mean, inv_variance)
         return _laid_out(results, _strided_as(self._native(scale)))
 
+    @with_out_dims(*_GRADIENTS)
     def adalayernorm_backward(
         self,
         grad: Tensor,
@@ -292,6 +341,7 @@ class Operations(Declaring):
         results = self._add("adalayernorm_backward", compute_data_type, name, grad, input, scale, mean, inv_variance)
         return _laid_out(results, row_major)
 
+    @with_out_dims(*_GRADIENTS)
     def instancenorm_backward(
         self,
         grad: Tensor,
@@ -304,6 +354,7 @@ class Operations(Declaring):
     ) -> Any:
         return self._add("instancenorm_backward", compute_data_type, name, grad, input, scale, mean, inv_variance)
 
+    @with_out_dims(*_GRADIENTS)
     def rmsnorm_backward(
         self,
         grad: Tensor,

@@ -25,8 +25,9 @@ from cudnn_fe.compat import _handles, _resources
 from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import NOT_SET
 from cudnn_fe.compat._demands import keyed_call
-from cudnn_fe.compat._errors import UsageError, absent, expect, refusals_as_runtime_errors, translated
+from cudnn_fe.compat._errors import RefusedError, UsageError, absent, expect, refusals_as_runtime_errors, translated
 from cudnn_fe.compat._introspection import Introspection
+from cudnn_fe.compat._newer import Newer, needs_our_kernels
 from cudnn_fe.compat._operations import Operations
 from cudnn_fe.compat._pointwise import Pointwise
 from cudnn_fe.compat.datatypes import _library_type
@@ -47,11 +48,12 @@ def _members(values: Iterable[Any], kind: type[enums.Spelling]) -> list[Any]:
     return [enums.native(value, kind) for value in values]
 
 
-class pygraph(Pointwise, Operations, Attention, Introspection):
-    """Tensors and operations that cuDNN runs as one fusion."""
+class pygraph(Pointwise, Operations, Newer, Attention, Introspection):
+    """Tensors and operations that cuDNN runs as one fusion. A graph that needs our kernels is compiled instead."""
 
-    _is_lowered = _has_plans = _owes_plans = False
-    _loaded: fe.Plan | None = None
+    _is_lowered = _is_compiled = _has_plans = _owes_plans = False
+    _sole_plan: fe.Plan | None = None  # one that was compiled or deserialized, in place of a list of cuDNN's
+    _retention = enums.cuda_graph_retention.PER_GRAPH
     _profile: fe.DeviceProfile | None = None
     _filters: list[tuple[str, Any]] = SET_BY_INIT
     _is_dynamic: bool = SET_BY_INIT
@@ -79,7 +81,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         self._handle = None if handle is None else _handles.find(handle)
         if device_property is not None:
             self._profile = _resources.profile_of(device_property)
-        self._filters = []
+        self._filters, self._retention = [], cuda_graph_retention or self._retention
         self._is_dynamic = bool(is_dynamic_shape_enabled) or kernel_cache is not None
         options: dict[str, Any] = {"sm_count": sm_count if sm_count is not None and sm_count > 0 else None}
         self._takes_shapes = self._is_dynamic or bool(is_override_shape_enabled)
@@ -94,6 +96,9 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
         def __getattr__(self, name: str) -> Any:
             raise absent("pygraph", name)
+
+    def get_cuda_graph_retention(self) -> enums.cuda_graph_retention:
+        return self._retention
 
     def __repr__(self) -> str:
         return self._core.to_json()
@@ -121,6 +126,8 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
     @translated
     def build_operation_graph(self) -> None:
         self._settle()
+        if not self._is_lowered and needs_our_kernels(self._core):
+            return self._compile()
         with refusals_as_runtime_errors():
             self._core.build_operation_graph()
         self._is_lowered = self._is_final = True
@@ -134,13 +141,16 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         if modes and not any(modes):
             raise fe.NotSupportedError("OPENSOURCE asks for nvidia-cudnn-frontend's own kernels; add heur_mode.A")
         self.build_operation_graph()
-        self._core.create_execution_plans(filter(None, modes))
+        if not self._is_compiled:
+            self._core.create_execution_plans(filter(None, modes))
         self._has_plans, self._owes_plans = True, False
 
     @translated
     def create_execution_plan(self, engine_id: int, knobs: Mapping[enums.knob_type, int] | None = None) -> Self:
         choices = {enums.native(kind, enums.knob_type): value for kind, value in dict(knobs or {}).items()}
         self.build_operation_graph()
+        if self._is_compiled:
+            raise RefusedError("the graph needs kernels of cudnn_fe's, so no one engine of cuDNN can be chosen for it")
         with refusals_as_runtime_errors():
             self._core.create_execution_plan(engine_id, choices)
         self._has_plans, self._owes_plans = True, False
@@ -150,18 +160,23 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
     def check_support(self) -> None:
         if self._owes_plans:
             self.create_execution_plans()
-        if self._loaded is None:
+        if self._sole_plan is None:
             self._core.check_support()
 
     @translated
     def build_plans(self, policy: enums.build_plan_policy = enums.build_plan_policy.HEURISTICS_CHOICE) -> None:
         if self._owes_plans:
             self.create_execution_plans()
-        self._core.build_plans(enums.native(policy, enums.build_plan_policy))
+        wanted = enums.native(policy, enums.build_plan_policy)
+        if not self._is_compiled:
+            self._core.build_plans(wanted)
         self._forget_plans()
 
     @translated
     def build_plan_at_index(self, index: int) -> Self:
+        if self._is_compiled:
+            self._plan(index)
+            return self
         self._core.build_plan_at_index(index)
         self._forget_plans()
         return self
@@ -190,11 +205,11 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
         return plan
 
     def get_execution_plan_count(self) -> int:
-        return self._core.get_execution_plan_count() if self._loaded is None else 1
+        return self._core.get_execution_plan_count() if self._sole_plan is None else 1
 
     @translated
     def get_engine_count(self) -> int:
-        return self._core.get_engine_count()
+        return 0 if self._is_compiled else self._core.get_engine_count()
 
     @translated
     def get_knobs_for_engine(self, engine_id: int) -> list[_resources.knob]:
@@ -204,17 +219,17 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     @translated
     def get_plan_name_at_index(self, index: int) -> str:
-        return self._core.get_plan_name_at_index(index) if self._loaded is None else self._plan(index).name
+        return self._core.get_plan_name_at_index(index) if self._sole_plan is None else self._plan(index).name
 
     @translated
     def get_engine_and_knobs_at_index(self, index: int) -> tuple[int, dict[enums.knob_type, int]]:
         engine: int | None
-        if self._loaded is None:
+        if self._sole_plan is None:
             engine, knobs = self._core.get_engine_and_knobs_at_index(index)
         else:
             engine, knobs = self._plan(index).engine, self._plan(index).knobs
         if engine is None:
-            raise UsageError("the plan that was deserialized has kernels of cudnn_fe's, and so no one engine")
+            raise UsageError("the plan has kernels of cudnn_fe's, and so no one engine")
         return engine, {enums.spelled(kind): value for kind, value in knobs.items()}
 
     def get_workspace_size(
@@ -241,7 +256,7 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
 
     @translated
     def get_behavior_notes_for_plan_at_index(self, index: int) -> list[enums.behavior_note]:
-        if self._loaded is not None and self._plan(index):
+        if self._sole_plan is not None and self._plan(index):
             return self.get_behavior_notes()
         return [enums.spelled(note) for note in self._core.get_behavior_notes_for_plan_at_index(index)]
 
@@ -263,26 +278,38 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
     def deselect_workspace_greater_than(self, workspace_limit: int) -> Self:
         return self._filter("deselect_workspace_greater_than", natural(workspace_limit, "workspace_limit"))
 
-    def serialize(self, *, as_bytes: bool = False) -> list[int] | bytes:
-        """The chosen plan in our own format, after a line with the values of its `tensor_scalar`s."""
+    def serialize(self, *, as_bytes: bool = False, include_kernels: bool = True) -> list[int] | bytes:
+        """The chosen plan in our own format, after a line with the values of its `tensor_scalar`s.
+
+        It always has its kernels.
+        """
         defaults = self._roster.defaults
         numbers = {x.get_uid(): value.value for x, value in defaults.items() if isinstance(value, Number)}
         data = json.dumps(numbers).encode() + b"\n" + self._plan(None).to_bytes()
         return data if as_bytes else list(data)
 
     @translated
-    def deserialize(self, handle_: Any = None, pyobj: Any = None) -> None:
-        """Become the graph of some JSON, unbuilt, or the plan that `serialize` gave. The handle may be left out."""
+    def deserialize(
+        self, handle_: Any = None, pyobj: Any = None, enforce_precompiled: bool = False, run_warmup: bool = True
+    ) -> None:
+        """Become the graph of some JSON, unbuilt, or the plan that `serialize` gave. The handle may be left out.
+
+        `enforce_precompiled` refuses JSON. Loading never runs the plan, whatever `run_warmup` says.
+        """
+        if isinstance(pyobj, bool):  # without a handle, by position
+            pyobj, enforce_precompiled = None, pyobj
         if pyobj is None:
             handle_, pyobj = None, handle_
+        if enforce_precompiled and isinstance(pyobj, str):
+            raise RefusedError("enforce_precompiled is set, but JSON holds no plan; give what serialize returned")
         if handle_ is not None:
             self._handle, self._profile = _handles.find(handle_), None
         if isinstance(pyobj, str):
             self._start(fe.Graph.from_json(pyobj, device=self._device()))
-            self._loaded, self._has_plans = None, False
+            self._sole_plan, self._has_plans = None, False
         else:
             self._load(pyobj)
-        self._is_lowered = self._owes_plans = False
+        self._is_lowered = self._is_compiled = self._owes_plans = False
         self._forget_plans()
 
     def _load(self, data: Any) -> None:
@@ -297,7 +324,20 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
             raise fe.FileFormatError(f"the values before the plan are damaged: {error}") from None
         self._start(plan.graph)
         self._roster.defaults = {self._roster.spelled(core): number for core, number in numbers.items()}
-        self._loaded, self._has_plans, self._is_final = plan, True, True
+        self._sole_plan, self._has_plans, self._is_final = plan, True, True
+
+    def _compile(self) -> None:
+        """With the filters so far."""
+        options: dict[str, Any] = {}
+        for method, argument in self._filters:
+            if method == "deselect_workspace_greater_than":
+                options["max_workspace"] = argument
+            else:
+                options.setdefault(method.replace("numeric_", "").replace("behavior_", ""), []).extend(argument)
+        self._sole_plan = None  # if this fails, no plan passes them
+        self._forget_plans()
+        self._sole_plan = self._core.compile(**options)
+        self._is_compiled = self._is_final = True
 
     def _device(self) -> fe.DeviceProfile | int | None:
         return self._profile or (None if self._handle is None else self._handle.device)
@@ -308,17 +348,18 @@ class pygraph(Pointwise, Operations, Attention, Introspection):
             getattr(self._core, method)(argument)
         else:
             self._filters.append((method, argument))
+            self._owes_plans |= self._is_compiled
         return self
 
     @translated
     def _call_for(self, index: int | None, device: int | None, overrides: tuple[Any, Any, Any] | None) -> KeyedCall:
         if self._owes_plans:
             self.build_plans()
-        plan = self._loaded
+        plan = self._sole_plan
         if plan is None:
             plan = staged_plan(self._core, index)
         elif index:
-            raise UsageError(f"there is no plan {index}: a graph that was deserialized has one")
+            raise UsageError(f"there is no plan {index}: a graph that was compiled or deserialized has one")
         if device is not None and plan.path is None:  # it was built for device properties
             plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
         if overrides is not None and any(overrides):

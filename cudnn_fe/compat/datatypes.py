@@ -12,7 +12,7 @@ from cudnn_fe.compat._enums import data_type, spelled
 cudnn_data_type = data_type
 
 _NAMES: dict[data_type, str] = {spelled(kind): name for kind, name in ARRAY_NAMES.items() if name != "bool"}
-_NAMES |= {data_type.BOOLEAN: "bool", data_type.FP4_E2M1: "float4_e2m1fn_x2"}
+_NAMES |= {data_type.BYTE_BOOLEAN: "bool", data_type.BOOLEAN: "bool", data_type.FP4_E2M1: "float4_e2m1fn_x2"}
 _BY_NAME = {name: kind for kind, name in _NAMES.items()}
 
 

@@ -11,6 +11,7 @@ from cudnn_fe.compat._attention import Attention
 from cudnn_fe.compat._declaring import is_array
 from cudnn_fe.compat._enums import heur_mode
 from cudnn_fe.compat._handles import create_handle, destroy_handle, set_stream
+from cudnn_fe.compat._newer import Newer
 from cudnn_fe.compat._operations import Operations
 from cudnn_fe.compat._pointwise import Pointwise
 from cudnn_fe.compat._pygraph import plan_at, pygraph, roster_of
@@ -20,7 +21,7 @@ from cudnn_fe.compat.datatypes import _cudnn_to_torch_data_type, is_torch_availa
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_OPERATIONS = {name for kind in (Pointwise, Operations, Attention) for name in vars(kind) if name[0] != "_"}
+_OPERATIONS = {name for kind in (Pointwise, Operations, Newer, Attention) for name in vars(kind) if name[0] != "_"}
 _PASSED_ON = {
     *("tensor", "tensor_like", "tensor_scalar", "get_workspace_size", "get_workspace_size_plan_at_index"),
     *("serialize", "deserialize", "query_tensor_attributes_of_uid"),

@@ -10,6 +10,7 @@ from cudnn_fe.reference import (  # noqa: F401
     _pointwise,
     _reduction,
     _rng,
+    _rope,
     _shape,
 )
 from cudnn_fe.reference._evaluate import evaluate

@@ -3,6 +3,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,26 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     "NORM1": lambda x, axes: np.sum(np.abs(x), axes),
     "NORM2": lambda x, axes: np.sqrt(np.sum(np.square(x, dtype=np.float64), axes)),
 }
+_OF_NOTHING = {"AVG": np.nan, "MAX": -np.inf, "MIN": np.inf, "MUL": 1.0, "MUL_NO_ZEROS": 1.0}
 
 
 @meaning("REDUCTION")
-def reduction(a: Any, x: Array) -> Array:
+def reduction(a: Any, x: Array, group_offset: Array | None = None) -> Array:
     """Each axis is split into (kept, reduced), which also covers groups of heads."""
+    if group_offset is not None:
+        return _by_groups(a, x[0], group_offset.ravel())
     split = [part for kept, size in zip(a.Y.dim, x.shape, strict=True) for part in (kept, size // kept)]
     return np.asarray(_REDUCTIONS[a.mode.name](x.reshape(split), tuple(range(1, len(split), 2))))
+
+
+def _by_groups(a: Any, x: Array, starts: Array) -> Array:
+    y = np.full(a.Y.dim, _OF_NOTHING.get(a.mode.name, 0.0))
+    axes = tuple(axis for axis in (0, 1) if y.shape[1 + axis] == 1)
+    for group, (start, stop) in enumerate(pairwise(np.clip([*starts, len(x)], 0, len(x)))):
+        if start < stop:
+            rows = slice(None) if 0 in axes else slice(start, stop)
+            y[group, rows] = np.expand_dims(_REDUCTIONS[a.mode.name](x[start:stop], axes), axes)
+    return y
 
 
 @meaning("RESAMPLE")

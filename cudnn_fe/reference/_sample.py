@@ -205,6 +205,8 @@ def _layer_norm(node: Node, port: str, box: Box) -> Problem:
 
 
 def _reduction(node: Node, port: str, box: Box) -> Problem:
+    if node.attributes.Group_offset:
+        return _along_no_axis(node, port, box)
     x, y = node.attributes.X.dim, node.attributes.Y.dim
     return _along(node, port, box, [axis for axis in range(len(x)) if x[axis] == y[axis]])
 
@@ -276,6 +278,11 @@ def _experts(node: Node, port: str, box: Box) -> Problem:
     return Problem(_fitted(((), (), box[2]), node.attributes.Output), {"Weight": ((), (), box[2])})
 
 
+def _rope(node: Node, port: str, box: Box) -> Problem:
+    heads = (*box[:2], (), ())
+    return Problem(_fitted(heads, getattr(node.attributes, port)), {node.operation.inputs[0].name: heads})
+
+
 def _apart(axes: Callable[[Any, str, int], Sequence[int]]) -> Callable[[Node, str, Box], Problem]:
     return lambda node, port, box: _along(node, port, box, axes(node.attributes, port, len(box)))
 
@@ -288,6 +295,7 @@ _RULES: dict[str, Callable[[Node, str, Box], Problem]] = {
     **{norm + way: _layer_norm for norm in _NORMS for way in ("", "_BACKWARD")},
     "INSTANCENORM": _apart(lambda a, port, rank: [0, 1]),
     "INSTANCENORM_BACKWARD": _apart(lambda a, port, rank: [0, 1] if port == "DX" else [1]),
+    **dict.fromkeys(("ROPE", "ROPE_BACKWARD"), _rope),
     "RESAMPLE": _apart(lambda a, port, rank: [0, 1]),
     "SOFTMAX": _apart(lambda a, port, rank: range(rank - 1)),
     "CONCATENATE": _apart(lambda a, port, rank: [axis for axis in range(rank) if axis != a.axis]),

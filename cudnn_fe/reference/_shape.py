@@ -4,13 +4,19 @@ from typing import Any
 
 import numpy as np
 
+from cudnn_fe._backend.enums import ReshapeMode
 from cudnn_fe.reference._evaluate import meaning, view
 from cudnn_fe.reference._types import Array
 
 
 @meaning("RESHAPE")
 def reshape(a: Any, x: Array) -> Array:
-    return view(x, a.X, a.Y)
+    return x.reshape(a.Y.dim) if a.reshape_mode is ReshapeMode.LOGICAL else view(x, a.X, a.Y)
+
+
+@meaning("TRANSPOSE")
+def transpose(a: Any, x: Array) -> Array:
+    return x.transpose(a.permutation)
 
 
 @meaning("SLICE")

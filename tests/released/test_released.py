@@ -28,7 +28,8 @@ def still_takes(old, new):
     (ordered, named), (now_ordered, now_named) = split(old), split(new)
     added = {*now_ordered[len(ordered) :], *now_named}
     is_optional = all("=" in text or text[0] == "*" for text in added - named)
-    return now_ordered[: len(ordered)] == ordered and named <= added and is_optional
+    kept = [was in (text, text.partition("=")[0]) for was, text in zip(ordered, now_ordered, strict=False)]
+    return kept.count(True) == len(ordered) and named <= added and is_optional
 
 
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("api-*.json")), ids=lambda path: path.stem)
@@ -43,6 +44,7 @@ def test_no_public_name_or_parameter_has_gone_or_changed(path):
     [
         ("a b=1 * c=2 d=3 **rest", True),
         ("a b=1 d=3 c=2 **rest", True),
+        ("a=0 b=1 * c=2 **rest", True),
         ("a b=1 * c=2", False),
         ("a b=1 * c=2 d **rest", False),
         ("a b=1 * c=3 **rest", False),

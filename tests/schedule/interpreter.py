@@ -5,6 +5,7 @@ import itertools
 import host_runner
 import loop_oracle
 import numpy as np
+from support import assert_close, random_inputs
 
 import cudnn_fe as fe
 from cudnn_fe._compile.options import CompileOptions
@@ -66,6 +67,19 @@ def as_source(multiprocessors=132, sm=90):
             buffer[:] = result
 
     return run
+
+
+def assert_kernels_right(g, outputs, given=(), source=True):
+    """Hold a graph's schedule to the reference on random values: as loops, and as the generated source."""
+    for x in outputs:
+        x.set_output(True)
+    plan, written = scheduled(g), definition_of(g).written()
+    values = random_inputs([x for x in definition_of(g).declared if x not in written], given)
+    expected = fe.reference.evaluate(g, values)
+    for run_loops in [loop_oracle.run] + [as_source()] * source:
+        actual = interpret(plan, values, run_loops)
+        for x in outputs:
+            assert_close(actual[x], expected[x], x.data_type, what=repr(x))
 
 
 def _first_version(memory):

@@ -1,5 +1,5 @@
 """What the operators and methods of tensors add to a graph, and the graph's shorthands. Importing registers them."""
 
-from cudnn_fe._ops.arrays import layers, operators, reductions, shapes, subscripts, view
+from cudnn_fe._ops.arrays import custom, layers, operators, reductions, shapes, subscripts, view
 
-__all__ = ["layers", "operators", "reductions", "shapes", "subscripts", "view"]
+__all__ = ["custom", "layers", "operators", "reductions", "shapes", "subscripts", "view"]

@@ -60,3 +60,27 @@ def groupnorm(
     if bias is not None:
         y = y.set_data_type(wide) + by_channel(bias, "bias")
     return y.set_data_type(data_type)
+
+
+@graph_method
+def causal_conv1d(self: Subgraph, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Filters each channel of x (N, C, length) with its row of weight (C, width), whose last tap meets the present.
+
+    There are zeros before the start. `bias` has C values.
+    """
+    shape, taps = shape_of(x), shape_of(weight, "weight")
+    if len(shape) != 3 or len(taps) != 2 or taps[0] != shape[1]:
+        raise InvalidGraphError(
+            f"causal_conv1d takes x of (N, C, length) and weight of (C, width), not {list(shape)} and {list(taps)}"
+        )
+    if bias is not None and prod(shape_of(bias, "bias")) != shape[1]:
+        raise InvalidGraphError(f"x has {shape[1]} channels, but bias has dims {list(bias.shape)}")
+    data_type, compute_type = result_types(self, x, "real")
+    wide = DataType.DOUBLE if compute_type is DataType.DOUBLE else DataType.FLOAT  # whatever intermediates are
+    total = None if bias is None else bias.reshape(-1, 1)
+    for delay in range(min(taps[1], shape[2])):
+        past = self.pad(x[..., :-delay], ((0, 0), (0, 0), (delay, 0))) if delay else x
+        term = (past * weight[:, -1 - delay, None]).set_data_type(wide)
+        total = term if total is None else (total + term).set_data_type(wide)
+    assert total is not None
+    return total.set_data_type(data_type)

@@ -16,7 +16,9 @@ from cudnn_fe._graph.tensor cimport Context, Tensor_attributes, member, wrong_ty
 
 cdef object BOOL = DataType.BYTE_BOOLEAN, BIT = DataType.BOOLEAN, FLOAT = DataType.FLOAT, DOUBLE = DataType.DOUBLE
 cdef object INT8 = DataType.INT8, UINT8 = DataType.UINT8, INT32 = DataType.INT32, INT64 = DataType.INT64
-cdef tuple WHOLE = (BIT, BOOL, DataType.INT4, INT8, UINT8, INT32, INT64)  # from the narrowest
+cdef object INT4 = DataType.INT4, UINT32 = DataType.UINT32
+cdef tuple SIGNED = (INT4, INT8, INT32)
+cdef tuple WHOLE = (BIT, BOOL, INT4, INT8, UINT8, INT32, UINT32, INT64)  # from the narrowest
 cdef Operation POINTWISE = operation_of(Pointwise_attributes), MATMUL = operation_of(Matmul_attributes)
 cdef tuple INPUTS = ("IN_0", "IN_1", "IN_2")
 cdef dict STEMS = {mode.name: mode.name.lower() for mode in PointwiseMode}
@@ -61,8 +63,10 @@ cdef object whole_type(tuple operands):
                 return None
             if (own is INT8 and result is UINT8) or (own is UINT8 and result is INT8):
                 own = INT32  # there is no INT16
+            elif (own is UINT32 and result in SIGNED) or (result is UINT32 and own in SIGNED):
+                own = INT64
             if width(own) > width(result):
-                result = INT8 if own is DataType.INT4 else own
+                result = INT8 if own is INT4 else own
         elif type(x) is float:
             return None
         else:
