@@ -45,8 +45,8 @@ cdef class Lowering:
                     raise
                 raise blamed(error, f"{node!r}: cuDNN refuses it") from None
 
-    cdef Descriptor operation(self, Node node):
-        cdef Operation operation = node.operation
+    cpdef Descriptor operation(self, Node node):
+        cdef Operation operation = (<Node?>node).operation
         cdef Descriptor outer = create(operation.descriptor), inner = None
         cdef Field field
         cdef int attribute

@@ -18,6 +18,7 @@ _FACTORS = {
     "CONV_WGRAD": ("DY", "X"),
     "MATMUL": ("A", "B"),
     "MOE_GROUPED_MATMUL": ("Token", "Weight"),
+    "MOE_GROUPED_MATMUL_BACKWARD": ("DOutput", "Token"),
     "SDPA": ("Q", "K"),
     "SDPA_BACKWARD": ("Q", "K"),
 }

@@ -24,7 +24,12 @@ from cudnn_fe._ops.indexing import (
     Pad_attributes,
     Scatter_attributes,
 )
-from cudnn_fe._ops.matmul import Matmul_attributes, Matmul_fp8_attributes, Moe_grouped_matmul_attributes
+from cudnn_fe._ops.matmul import (
+    Matmul_attributes,
+    Matmul_fp8_attributes,
+    Moe_grouped_matmul_attributes,
+    Moe_grouped_matmul_backward_attributes,
+)
 from cudnn_fe._ops.norm import (
     AdaLayernorm_attributes,
     AdaLayernorm_backward_attributes,
@@ -82,6 +87,7 @@ __all__ = [
     "Matmul_fp8_attributes",
     "MoeGroupedMatmulMode",
     "Moe_grouped_matmul_attributes",
+    "Moe_grouped_matmul_backward_attributes",
     "NormFwdPhase",
     "Pad_attributes",
     "PaddingMode",

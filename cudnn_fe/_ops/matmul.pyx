@@ -249,3 +249,43 @@ class Moe_grouped_matmul_attributes(Attributes):
     _compute = ComputeType(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_MATH_PREC)
     mode = Option(MoeGroupedMatmulMode, c.ATTR_OPERATION_MOE_GROUPED_MATMUL_MODE, default=MoeGroupedMatmulMode.NONE)
     top_k = Option(int, c.ATTR_OPERATION_MOE_GROUPED_MATMUL_TOP_K, backend_type=c.TYPE_INT32, default=0)
+
+
+@cython.final
+cdef class MoeBackwardNode(Node):
+    cpdef int infer(self) except -1:
+        for port in ("DOutput", "Token", "FirstTokenOffset"):
+            self.expect_rank(port, 3, 3)
+        (_, rows, depth), width = self.port("Token").dim, self.port("DOutput").dim[2]
+        offsets, given = self.port("FirstTokenOffset"), self.port("DWeight").dim
+        self.expect_dim("Token", (1, rows, depth))
+        self.expect_dim("DOutput", (1, rows, width))
+        self.expect_dim("FirstTokenOffset", (offsets.dim[0], 1, 1))
+        if offsets.data_type is not DataType.INT32:
+            self.fail(f"FirstTokenOffset is {offsets.data_type.name}, where INT32 is needed")
+        groups = offsets.dim[0] - (given[:1] == (offsets.dim[0] - 1,))
+        self.expect_dim("DWeight", (groups, depth, width))
+        self.default_stride("DWeight", (depth * width, 1, depth))
+
+    cpdef int check_support(self, target) except -1:
+        if self.port("DWeight").dim[0] < self.port("FirstTokenOffset").dim[0] and target.cudnn_version < 92800:
+            self.refuse("an offset that ends the last group needs cuDNN 9.28")
+
+
+@operation(
+    "MOE_GROUPED_MATMUL_BACKWARD", MoeBackwardNode, c.BACKEND_OPERATION_MOE_GROUPED_MATMUL_BWD_DESCRIPTOR, since=92200
+)
+class Moe_grouped_matmul_backward_attributes(Attributes):
+    """The gradient of `moe_grouped_matmul`'s weights: for each group, its rows of Token, transposed, times DOutput's.
+
+    DWeight is (groups, K, N). If you set its dims with one group fewer than there are offsets, the last offset ends
+    the last group. Where cuDNN has no engine, `compile` masks the other rows, so each group costs as much as all rows.
+    """
+
+    DOutput = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DOUTPUT_DESC)
+    Token = Input(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_TOKEN_DESC)
+    FirstTokenOffset = Input(
+        c.ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_FIRST_TOKEN_OFFSET_DESC, keyword="first_token_offset"
+    )
+    DWeight = Output(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_DWEIGHT_DESC)
+    _compute = ComputeType(c.ATTR_OPERATION_MOE_GROUPED_MATMUL_BWD_MATH_PREC)

@@ -10,7 +10,7 @@ from math import prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
-from cudnn_fe._schedule.decompose import decomposed, has_meaning
+from cudnn_fe._schedule.decompose import decomposed, has_meaning, rows_of_groups
 from cudnn_fe._schedule.operations import REALS, Emitter, Op
 from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.views import Memory, View, coordinate, fresh, merged_axes
@@ -32,6 +32,8 @@ def assign(ops: Sequence[Op], support: Support) -> list[Op]:
         core = _Core(op, support)
         if op.tag == "MATMUL" and support.is_readable(op):
             core.matmul(op)
+        elif op.tag == "MOE_GROUPED_MATMUL_BACKWARD" and support.is_readable(op) and not support.accepts(op):
+            core.multiply_groups(*op.views)
         elif not core.add_with_engine(op):
             core.ops.append(op)  # it may still run within a fusion
         assigned += core.ops
@@ -56,6 +58,15 @@ class _Core(Emitter):
             result = self.masked(result, axis, length, op.options.get("padding", 0.0))
         if limits:
             self.copy(result, c)
+
+    def multiply_groups(self, gradient: View, tokens: View, starts: View, c: View) -> None:
+        """A batch of products over all rows. Both factors are masked, so that a NaN stays within its group."""
+        is_inside = rows_of_groups(self, starts, c.dim[0], tokens.dim[1])
+        a, b = (fresh(x.data_type, (c.dim[0], *x.dim[1:]), (2, 1, 0)) for x in (tokens, gradient))
+        for x, masked in ((tokens, a), (gradient, b)):
+            self.pointwise("BINARY_SELECT", x, 0.0, is_inside, out=masked)
+        self.origin = replace(self.origin, tag="MATMUL", inputs=[("a", a), ("b", b)], outputs=[("c", c)])
+        self.multiply(a.shaped((*c.dim[:2], a.dim[1]), (a.stride[0], a.stride[2], a.stride[1])), b, c)
 
     def masked(self, x: View, axis: int, length: View, padding: float) -> View:
         dim, rank = tuple(map(max, length.at_rank(len(x.dim)).dim, x.dim)), len(x.dim)

@@ -57,14 +57,20 @@ def _reduction(e: Emitter, ports: Named) -> Named:
     return {}
 
 
+def rows_of_groups(e: Emitter, starts: View, groups: int, rows: int) -> View:
+    """A mask of (groups, rows, 1). Each group ends at the next start, or else with the rows."""
+    bounds = starts
+    if starts.dim[0] == groups:
+        end = number(rows, starts.data_type).spread((1, 1, 1))
+        bounds = e.concatenate([starts, end], fresh(starts.data_type, (groups + 1, 1, 1), (2, 1, 0)), 0)
+    row, starts, stops = coordinate((1, rows, 1), 1), starts.sliced(0, 0, groups), bounds.sliced(0, 1, groups + 1)
+    return e.pointwise("LOGICAL_AND", e.pointwise("CMP_GE", row, starts), e.pointwise("CMP_LT", row, stops))
+
+
 def _reduce_groups(e: Emitter, x: View, starts: View, y: View) -> Named:
     """Each group reduces all rows, with those of the others masked."""
-    mode, groups, rows = e.origin.options["mode"].name, y.dim[0], x.dim[1]
-    stops = number(rows, starts.data_type).spread((1, 1, 1))
-    if groups > 1:
-        stops = e.concatenate([starts.sliced(0, 1, groups), stops], fresh(starts.data_type, starts.dim, (2, 1, 0)), 0)
-    row = coordinate((1, rows, 1), 1)
-    is_inside = e.pointwise("LOGICAL_AND", e.pointwise("CMP_GE", row, starts), e.pointwise("CMP_LT", row, stops))
+    mode, groups = e.origin.options["mode"].name, y.dim[0]
+    is_inside = rows_of_groups(e, starts, groups, x.dim[1])
     terms = fresh(e.real, (groups, *x.dim[1:]), (2, 1, 0))
     e.pointwise("BINARY_SELECT", x, _NEUTRAL.get(mode, 0.0), is_inside, out=terms)
     if mode != "AVG":

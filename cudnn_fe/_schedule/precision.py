@@ -19,6 +19,7 @@ ALIKE = {
     "CONV_DGRAD": ("DY", "W"),
     "CONV_WGRAD": ("DY", "X"),
     "MOE_GROUPED_MATMUL": ("Token", "Weight"),
+    "MOE_GROUPED_MATMUL_BACKWARD": ("DOutput", "Token"),
     "RESAMPLE": ("X", "Y"),
     "SDPA": ("Q", "K", "V", "O"),
     "SDPA_BACKWARD": ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV"),

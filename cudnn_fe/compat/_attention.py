@@ -258,6 +258,34 @@ class Attention(Declaring):
     ) -> list[Any]:
         return self._attend("sdpa_fp8_backward", locals())
 
+    @with_out_dims("O", "Stats", "Amax_O")
+    def sdpa_mxfp8(
+        self,
+        q: Tensor,
+        k: Tensor,
+        v: Tensor,
+        descale_q: Tensor,
+        descale_k: Tensor,
+        descale_v: Tensor,
+        attn_scale: float | Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: enums.diagonal_alignment = enums.diagonal_alignment.TOP_LEFT,
+        diagonal_band_left_bound: int | None = None,
+        diagonal_band_right_bound: int | None = None,
+        compute_data_type: enums.data_type = NOT_SET,
+        name: str = "",
+        generate_stats: bool | None = None,
+        sink_token: Tensor | None = None,
+        unfuse_fma: bool = False,
+        implementation: enums.attention_implementation = enums.attention_implementation.AUTO,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+    ) -> list[Any]:
+        """It is always cuDNN's unified operation, whatever `implementation` says."""
+        return self._attend("sdpa_mxfp8", locals() | {"implementation": None})
+
     scaled_dot_product_flash_attention = sdpa
     scaled_dot_product_flash_attention_backward = sdpa_backward
 
@@ -270,8 +298,6 @@ class Attention(Declaring):
         scale = options.get("attn_scale", 1.0)
         if not isinstance(scale, float) and not _is_tensor(scale):
             raise UsageError(f"attn_scale must be a float or a tensor, not {type(scale).__name__} {scale!r:.60}")
-        if method == "sdpa_fp8_backward" and not options.keys().isdisjoint(("sink_token", "dsink_token")):
-            raise fe.NotSupportedError("FP8 backward takes no sink; use 16-bit data")
         for modifier in options.keys() & {"score_mod", "score_mod_bprop"}:
             options[modifier] = self._modifier(options[modifier])
         compute, name = options.pop("compute_data_type", None), options.pop("name")

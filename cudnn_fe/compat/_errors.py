@@ -49,7 +49,7 @@ _OWN_KERNELS = (
     "frost",
     "engines",
 )
-_NOT_LOWERED = {"sdpa_mxfp8": "9.21", "moe_grouped_matmul_bwd": "9.22", "causal_conv1d": "9.22"}
+_NOT_LOWERED = {"sdpa_mxfp8_backward": "9.21", "moe_grouped_matmul_bwd": "9.22", "causal_conv1d": "9.22"}
 
 
 def absent(owner: str, name: str) -> AttributeError:

@@ -119,6 +119,17 @@ class Operations(Declaring):
         inputs = (token, weight, first_token_offset, token_index, token_ks)
         return self._add("moe_grouped_matmul", compute_data_type, name, *inputs, mode=mode, top_k=top_k)
 
+    @with_out_dims("dweight")
+    def moe_grouped_matmul_bwd(
+        self,
+        doutput: Tensor,
+        token: Tensor,
+        first_token_offset: Tensor,
+        compute_data_type: data_type = data_type.FLOAT,
+        name: str = "",
+    ) -> Any:
+        return self._add("moe_grouped_matmul_backward", compute_data_type, name, doutput, token, first_token_offset)
+
     @with_out_dims("OUT_0")
     def reduction(
         self,

@@ -35,7 +35,7 @@ def softmax(a: Any, p: Array, sink: Array | None = None) -> dict[str, Array]:
     return {"S": weights, "Stats": shift + np.log(total), "Max": maximum, "Sum_exp": total}
 
 
-@meaning("SDPA", "UNIFIED_SDPA")
+@meaning("SDPA", "UNIFIED_SDPA", "SDPA_MXFP8")
 def forward(a: Any, **x: Any) -> dict[str, Array]:
     x |= {name[3:]: np.diff(x[name].ravel()) for name in ("cu_seq_len_q", "cu_seq_len_kv") if name in x}
     q, k, v = _operands(a, x)
@@ -44,7 +44,7 @@ def forward(a: Any, **x: Any) -> dict[str, Array]:
     weights = results["S"] * mask * scale
     o = _quantized(weights, x.get("scale_s"), x.get("descale_s"), a.Q.data_type) @ v
     amaxes = {"Amax_S": np.abs(weights).max(), "Amax_O": np.abs(o).max()}
-    results["Stats"] /= np.log(2) if a.stats_use_log2 else 1
+    results["Stats"] /= np.log(2) if getattr(a, "stats_use_log2", False) else 1
     return results | amaxes | {"O": o * x.get("scale_o", 1), "RNG_DUMP": mask}
 
 
@@ -84,8 +84,17 @@ def _operands(a: Any, x: Inputs) -> list[Array]:
             values = _gathered(values, table, x["seq_len_kv"], _key_length(a, x))
         values = np.repeat(values, x["q"].shape[1] // values.shape[1], axis=1)
         places = _rows(a) if name == "q" else np.arange(values.shape[2])
-        operands.append(_valid(values, lengths, places) * x.get(f"descale_{name}", 1))
+        operands.append(_valid(values, lengths, places) * _descale(x, name))
     return operands
+
+
+def _descale(x: Inputs, name: str) -> Array:
+    """One number, or in MXFP8 one for each block of 32, padded to whole tiles."""
+    descale = x.get(f"descale_{name}", np.ones(()))
+    if descale.size == 1:
+        return descale
+    (_, heads, length, size), axis = x[name].shape, 2 if name == "v" else 3
+    return np.repeat(np.repeat(descale, 32, axis)[:, :, :length, :size], x["q"].shape[1] // heads, 1)
 
 
 def _key_length(a: Any, x: Inputs) -> int:

@@ -50,3 +50,9 @@ def moe_grouped_matmul(
     scattered = np.zeros_like(product)
     scattered[(tokenindex * a.top_k + tokenks).ravel()] = product
     return scattered
+
+
+@meaning("MOE_GROUPED_MATMUL_BACKWARD")
+def moe_grouped_matmul_backward(a: Any, doutput: Array, token: Array, firsttokenoffset: Array) -> Array:
+    groups = list(pairwise([*firsttokenoffset.ravel(), token.shape[1]]))[: a.DWeight.dim[0]]
+    return np.stack([token[0, start:stop].T @ doutput[0, start:stop] for start, stop in groups])

@@ -278,6 +278,11 @@ def _experts(node: Node, port: str, box: Box) -> Problem:
     return Problem(_fitted(((), (), box[2]), node.attributes.Output), {"Weight": ((), (), box[2])})
 
 
+def _experts_backward(node: Node, port: str, box: Box) -> Problem:
+    inputs = {"Token": ((), (), box[1]), "DOutput": ((), (), box[2])}
+    return Problem(_fitted(((), *box[1:]), node.attributes.DWeight), inputs)
+
+
 def _rope(node: Node, port: str, box: Box) -> Problem:
     heads = (*box[:2], (), ())
     return Problem(_fitted(heads, getattr(node.attributes, port)), {node.operation.inputs[0].name: heads})
@@ -304,6 +309,7 @@ _RULES: dict[str, Callable[[Node, str, Box], Problem]] = {
     "REDUCTION": _reduction,
     "MATMUL": _matmul,
     "MOE_GROUPED_MATMUL": _experts,
+    "MOE_GROUPED_MATMUL_BACKWARD": _experts_backward,
     "CONV_FPROP": _conv_fprop,
     "CONV_DGRAD": _conv_dgrad,
     "CONV_WGRAD": _conv_wgrad,

@@ -17,13 +17,26 @@ HERE = Path(__file__).parent
 pytestmark = pytest.mark.cudnn
 
 
-def test_lowering_with_the_newest_wheel(tmp_path):
+def with_the_newest_wheel(tmp_path, module):
+    """What a module's `main` prints."""
     folder, major = fetched("CUDNN_FE_TEST_NEW_CUDNN", "nvidia/cudnn/lib"), cudnn_cuda_major()
     helpers = [os.path.dirname(locate(f"{name}.so.{major}")[0]) for name in ("libnvrtc", "libcublasLt")]
     search = os.pathsep.join([folder, *helpers, os.environ.get("LD_LIBRARY_PATH", "")])  # for the peer
     environment = {"CUDNN_FE_LIBRARY": f"{folder}/libcudnn.so.9", "LD_LIBRARY_PATH": search, "CUDNN_FE_CACHE": "0"}
-    code = "import cudnn_fe.compat as x; x.backend_version(); import newer_cudnn; newer_cudnn.main()"
-    found = json.loads(output_of(start_python(tmp_path, "-c", code, path=[HERE, HERE.parent], **environment)))
+    code = f"import cudnn_fe.compat as x; x.backend_version(); import {module}; {module}.main()"
+    path = [HERE, HERE.parent, HERE.parent / "ops" / "attention"]
+    return json.loads(output_of(start_python(tmp_path, "-c", code, path=path, **environment)))
+
+
+def test_the_newest_operations_are_lowered_as_by_the_peer(tmp_path):
+    found = with_the_newest_wheel(tmp_path, "same_lowering")
+    assert len(found) == 8
+    for name, (mine, theirs) in found.items():
+        assert mine == theirs and mine[1], name
+
+
+def test_lowering_with_the_newest_wheel(tmp_path):
+    found = with_the_newest_wheel(tmp_path, "newer_cudnn")
     assert found["version"] >= 92900 and found["overridden"] == [1, 4, 48, 128]
     for name in CASES:
         mine, theirs = found["results"][name]

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from interpreter import assert_kernels_right
 from support import HALF, INT32, assert_invalid, assert_reference, column_major, exact_graph, profile, verify
 
 import cudnn_fe as fe
+from cudnn_fe._graph.expansion import Target, primitives
 
 Mode = fe.MoeGroupedMatmulMode
 ROWS, WEIGHT = 64, (3, 128, 128)
@@ -73,3 +75,48 @@ def test_rules(token, offset, options, message):
         g.moe_grouped_matmul(g.tensor(token), g.tensor(WEIGHT), g.tensor(offset[0], data_type=offset[1]), **options)
 
     assert_invalid(define, message)
+
+
+def gradient_of_weights(g, starts, groups, rows=ROWS, depth=24, width=40):
+    offsets = g.tensor([len(starts), 1, 1], data_type=INT32)
+    result = g.moe_grouped_matmul_backward(g.tensor([1, rows, width]), g.tensor([1, rows, depth]), offsets)
+    return [result.set_dim([groups, depth, width])], {offsets: np.reshape(starts, (-1, 1, 1))}
+
+
+@pytest.mark.parametrize("groups", [6, 5])
+def test_backward_against_autograd(groups):
+    import torch
+
+    g = exact_graph()
+    (result,), routing = gradient_of_weights(g, STARTS, groups)
+    gradient, token, weight = torch.randn(1, ROWS, 40), torch.randn(1, ROWS, 24), torch.randn(6, 24, 40)
+    experts = torch.bucketize(torch.arange(ROWS), torch.tensor(STARTS), right=True) - 1
+    torch.einsum("rk,rkn->rn", token[0], weight.requires_grad_()[experts]).backward(gradient[0])
+    assert_reference(g, [*routing.values(), gradient, token], {result: weight.grad[:groups]}, 1e-5)
+
+
+@pytest.mark.cudnn
+@pytest.mark.parametrize("problem", [(STARTS, 6), (STARTS, 5), ([0], 1, 1, 1, 1), ([0, 2], 2, 7, 3, 5)], ids=str)
+def test_backward_as_masked_products(problem):
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    assert_kernels_right(g, *gradient_of_weights(g, *problem), source=problem[1] == 2)
+
+
+@pytest.mark.parametrize("groups", [6, 5])
+def test_backward(device, groups):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    verify(g, *gradient_of_weights(g, STARTS, groups, depth=64, width=128))
+
+
+@pytest.mark.parametrize(("groups", "version", "message"), [(6, 91900, "9.22"), (5, 92700, "9.28")])
+def test_backward_as_one_fusion_needs_a_newer_cudnn(groups, version, message):
+    gradient_of_weights(g := fe.Graph(io_data_type=HALF), STARTS, groups)[0][0].set_output(True)
+    with pytest.raises(fe.NotSupportedError, match=f"needs cuDNN {message}"):
+        primitives(g, Target(90, version))
+
+
+def test_the_rules_of_backward():
+    assert_invalid(lambda g: gradient_of_weights(g, STARTS, 4), "DWeight has size 4 on axis 0, where 6 is needed")
+    for rows, offsets, message in ((9, INT32, "DOutput has size 9 on axis 1"), (8, HALF, "INT32 is needed")):
+        inputs = [([1, rows, 4],), ([1, 8, 4],), ([3, 1, 1], None, offsets)]
+        assert_invalid(lambda g, x=inputs: g.moe_grouped_matmul_backward(*(g.tensor(*y) for y in x)), message)

@@ -18,6 +18,9 @@ CASES = [random_case(seed, longest=40) for seed in range(320)] + [
     Case(s_q=130, s_kv=1100, b=1, h_q=2, h_k=1, h_v=1, d_qk=8, d_v=8, block_mask=True),
     Case(data_type="FP8_E4M3", dropout="random", alibi=True, right=0, sink=True, statistics=("stats",)),
     Case(backward=True, dropout="mask", bias="hk", dbias=True, sink=True),
+    Case(backward=True, data_type="FP8_E4M3", sink=True),
+    Case(implementation="UNIFIED", bias="hqk", dropout="random", statistics=("logit_max", "score_sum_exp")),
+    Case(implementation="UNIFIED", modifier="soft cap", statistics=("stats",)),
 ]
 
 

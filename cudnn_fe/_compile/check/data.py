@@ -118,6 +118,10 @@ class Data:
             self._narrow_a_factor(node, inputs[1][1])
         if tag == "MOE_GROUPED_MATMUL":
             self._route(node)
+        if tag == "MOE_GROUPED_MATMUL_BACKWARD":
+            self._group(node.declared.FirstTokenOffset, a.Token.dim[1])
+        if tag == "REDUCTION" and a.Group_offset:
+            self._group(node.declared.Group_offset, a.X.dim[1])
         if "SDPA" in tag:
             self._attend(node, queries)
 
@@ -130,9 +134,12 @@ class Data:
             bound = max((3 / terms) ** 0.5, 2**-5 * (BITS[largest.get_data_type()] == 8))
             self._ranges.setdefault(largest, (-bound, bound))
 
+    def _group(self, starts: Tensor_attributes, rows: int) -> None:
+        self._fix(starts, np.sort([0, *self._rng.integers(0, rows + 1, starts.dim[0] - 1)]))
+
     def _route(self, node: Node) -> None:
         a, rows = node.declared, node.attributes.Output.dim[1]
-        self._fix(a.FirstTokenOffset, np.sort([0, *self._rng.integers(0, rows + 1, a.FirstTokenOffset.dim[0] - 1)]))
+        self._group(a.FirstTokenOffset, rows)
         if a.TokenKs:
             places = self._rng.permutation(rows)
             self._fix(a.TokenIndex, places // node.attributes.top_k)

@@ -5,6 +5,7 @@ from cudnn_fe._ops.attention.declarations import (
     SDPA_attributes,
     SDPA_backward_attributes,
     SDPA_fp8_backward_attributes,
+    SDPA_mxfp8_attributes,
     Softmax_attributes,
 )
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
@@ -20,5 +21,6 @@ __all__ = [
     "SDPA_backward_attributes",
     "SDPA_fp8_attributes",
     "SDPA_fp8_backward_attributes",
+    "SDPA_mxfp8_attributes",
     "Softmax_attributes",
 ]

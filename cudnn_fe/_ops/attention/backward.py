@@ -70,8 +70,7 @@ def sixteen_bit(g: Any, p: Problem) -> None:
     mask, scale, inverse = dropout(g, p)
 
     dot = row_dot(g, p)
-    if p.DSINK_TOKEN:  # the engine supplies the minus sign
-        reduced(g, g.mul(g.exp(g.sub(p.SINK_TOKEN, p.Stats)), dot), "ADD", p.DSINK_TOKEN)
+    sink_gradient(g, p, dot)
     dot = g.mul(dot, inverse or 1.0, out_0=in_workspace(g, p.Stats, p.max_total_seq_len_q))
 
     weights = g.exp(band(g, p, g.sub(scores(g, p, keys, values), p.Stats)))
@@ -100,7 +99,9 @@ def fp8(g: Any, p: Problem) -> None:
     by_query = {"m_override": p.SEQ_LEN_Q, "k_override": p.SEQ_LEN_KV}
     mask, scale, inverse = dropout(g, p)
 
-    dot = scaled(g, row_dot(g, p), p.Descale_dO, p.Descale_O, inverse)
+    dot = scaled(g, row_dot(g, p), p.Descale_dO, p.Descale_O)
+    sink_gradient(g, p, dot)
+    dot = scaled(g, dot, inverse or (p.DSINK_TOKEN and 1.0))  # or cuDNN confuses the two readers of the sum
     weights = g.exp(g.sub(band(g, p, scores(g, p, keys, [])), p.Stats))
     kept = flipped(g, p, scaled(g, weights, mask, scale, p.Scale_S).set_data_type(p.Q.data_type), p.Q.data_type)
     g.matmul_fp8(kept, p.dO, p.Descale_S, p.Descale_dO, p.Scale_dV, c=p.dV, amax_c=p.Amax_dV, **by_key)
@@ -127,6 +128,12 @@ def dropout(g: Any, p: Problem) -> tuple[Any, Any, Any]:
 def row_dot(g: Any, p: Problem) -> Tensor:
     products = g.mul(p.dO, p.O, out_0=virtual(g, p.O.dim))
     return reduced(g, products, "ADD", virtual(g, p.Stats.dim))
+
+
+def sink_gradient(g: Any, p: Problem, dot: Tensor) -> None:
+    """The engine supplies the minus sign."""
+    if p.DSINK_TOKEN:
+        reduced(g, g.mul(g.exp(g.sub(p.SINK_TOKEN, p.Stats)), dot), "ADD", p.DSINK_TOKEN)
 
 
 def flipped(g: Any, p: Problem, x: Tensor, data_type: DataType) -> Tensor:

@@ -7,7 +7,7 @@ from cudnn_fe._graph.registry import add_method, operation
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
 from cudnn_fe._ops.attention.modifier import Modifier
-from cudnn_fe._ops.attention.nodes import BackwardNode, ForwardNode, SoftmaxNode
+from cudnn_fe._ops.attention.nodes import BackwardNode, BlockScaledNode, ForwardNode, SoftmaxNode
 
 cdef object FLOAT = DataType.FLOAT
 
@@ -80,7 +80,7 @@ class Masks(Attributes):
 
 
 class ScoreTerms(Attributes):
-    """What FP8 backward lacks. Validation fills Score_mod_inputs with the tensors that the modifiers capture."""
+    """Of plain forward and 16-bit backward. Validation fills Score_mod_inputs with the tensors that the modifiers capture."""
 
     SINK_TOKEN = Input(optional=True, since=91300)
     Score_mod_inputs = Input(optional=True, many=True)
@@ -135,6 +135,31 @@ add_method("sdpa", SDPA_attributes, 3, 2, mma_core_mode=DataType.HALF)
 add_method("sdpa_fp8", SDPA_attributes, 9, mma_core_mode=DataType.FP8_E4M3)
 
 
+class BlockScales(Operands):
+    Descale_Q = Input()
+    Descale_K = Input()
+    Descale_V = Input()
+
+
+@operation("SDPA_MXFP8", BlockScaledNode, since=92500)
+class SDPA_mxfp8_attributes(Masks, BlockScales):
+    """`sdpa` on FP8 data in which each 32 elements share a scale: along the size in Q and K, and the length in V.
+
+    The descales are FP8_E8M0, reordered as F8_128x4. On their last two axes, the one that counts blocks is the fastest
+    and is padded to a multiple of 4, and the other to one of 128. It needs sm10x, and takes no bias or dropout.
+    """
+
+    SINK_TOKEN = Input(optional=True)
+    O = Output()  # no-cython-lint
+    Stats = Output(data_type=FLOAT, when=lambda a: a.generate_stats)
+    Amax_O = Output(data_type=FLOAT)
+    generate_stats = Option(bool, default=False)
+    unfuse_fma = Option(bool, default=False)
+
+
+add_method("sdpa_mxfp8", SDPA_mxfp8_attributes, 6)
+
+
 class BackwardOperands(Operands):
     O = Input()  # no-cython-lint
     dO = Input()
@@ -181,10 +206,12 @@ class BackwardScales(BackwardOperands):
 class SDPA_fp8_backward_attributes(Gradients, BackwardScales):
     """The gradients of `sdpa_fp8`. Each amax is the largest magnitude of a result before it is scaled."""
 
+    SINK_TOKEN = Input(optional=True, since=91300)
     Amax_dQ = Output(data_type=FLOAT)
     Amax_dK = Output(data_type=FLOAT)
     Amax_dV = Output(data_type=FLOAT)
     Amax_dP = Output(data_type=FLOAT)
+    DSINK_TOKEN = _statistic(since=91300)
 
 
 add_method("sdpa_fp8_backward", SDPA_fp8_backward_attributes, 18)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._ops.attention.problem import NEWER_OPTIONS, NEWER_PORTS, STATISTICS, Problem
+from cudnn_fe._ops.attention.problem import NEWER_OPTIONS, NEWER_PORTS, SCORE_FIELDS, STATISTICS, Problem
 from cudnn_fe._ops.attention.steps import (
     MASKED,
     band,
@@ -46,12 +46,15 @@ def allow_two_queries(p: Problem) -> None:
 
 def unified(g: Any, p: Problem) -> None:
     inputs = (p.Attn_scale, p.Block_mask, p.SEQ_LEN_Q, p.SEQ_LEN_KV, p.Page_table_K, p.Page_table_V)
-    options = {name.lower(): getattr(p, name) for name in (*NEWER_PORTS, *NEWER_OPTIONS)}
+    options = {name.lower(): getattr(p, name) for name in (*NEWER_PORTS, *NEWER_OPTIONS, *SCORE_FIELDS)}
+    if not p.dropout_probability:
+        options |= dict.fromkeys(("seed", "offset", "dropout_probability"))
     if p.has_band:
         options |= {"masked": MASKED, "left_bound": p.left_bound, "right_bound": p.right_bound}
     options |= {
+        "score_mod_inputs": p.Score_mod_inputs,
         "is_bottom_right": p.is_bottom_right,
-        "has_softmax": p.version >= 92100 and bool(p.Stats or p.SINK_TOKEN),
+        "has_softmax": p.version >= 92100 and bool(p.Stats or p.SINK_TOKEN or p.Max or p.Sum_exp),
     }
     g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats, key_length=p.s_kv, **options)  # noqa: SLF001
 

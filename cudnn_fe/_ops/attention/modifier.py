@@ -60,8 +60,8 @@ def _checked(value: object, what: str) -> object:
 class Modifier(Option):
     """The field of a score modifier."""
 
-    def __init__(self) -> None:
-        super().__init__(_checked)
+    def __init__(self, since: int = 0) -> None:
+        super().__init__(_checked, since=since)
 
     def to_json(self, value: Trace, writer: Any) -> dict[str, Any]:
         steps, result = value

@@ -1,6 +1,7 @@
 """Validation and inference. The rules and the expansions are imported when a graph is first lowered."""
 
-from cudnn_fe._backend.enums import DataType, KnobType
+from cudnn_fe._backend.enums import DataType, KnobType, TensorReordering
+from cudnn_fe._graph.layout import strides_agree
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._ops.attention.enums import DiagonalAlignment
 
@@ -208,7 +209,6 @@ cdef class AttentionNode(Node):
             tensor.stride = packed((ONE + dim)[-4:], order)[4 - len(dim):]
 
 
-@cython.final
 cdef class ForwardNode(AttentionNode):
     cpdef int infer(self) except -1:
         cdef dict values = self.attributes.values
@@ -246,6 +246,27 @@ cdef class ForwardNode(AttentionNode):
         from cudnn_fe._ops.attention.forward import expand
 
         expand(self, graph, target)
+
+
+@cython.final
+cdef class BlockScaledNode(ForwardNode):
+    cpdef int infer(self) except -1:
+        cdef tuple full = self.check_inputs()
+        self.infer_output("O", (full[0], full[1], full[2], self.port("V").dim[3]))
+        self.infer_output("Stats", (full[0], full[1], full[2], 1))
+        self.infer_output("Amax_O", ONE)
+
+    cdef int check_port(self, str port, Tensor_attributes tensor, tuple full) except -1:
+        if not port.startswith("Descale"):
+            return AttentionNode.check_port(self, port, tensor, full)
+        cdef list dim = list(self.port(port[-1]).dim)
+        blocked, other = (2, 3) if port == "Descale_V" else (3, 2)
+        dim[blocked], dim[other] = (dim[blocked] + 127) // 128 * 4, (dim[other] + 127) // 128 * 128
+        self.expect_dim(port, tuple(dim))
+        if tensor.data_type is not DataType.FP8_E8M0 or tensor.reordering is not TensorReordering.F8_128x4:
+            self.fail(f"{port} must be FP8_E8M0, and have the reordering F8_128x4")
+        if not strides_agree(tensor.dim, tensor.stride, stride := packed(tensor.dim, (blocked, other, 1, 0))):
+            self.fail(f"{port} has strides {list(tensor.stride)}, where {list(stride)} are needed")
 
 
 @cython.final

@@ -3,15 +3,17 @@
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph.attributes import Attributes, Input, Option, Output
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._graph.registry import operation
+from cudnn_fe._graph.registry import Subgraph, operation
+from cudnn_fe._ops.attention.modifier import Modifier
 
 cimport cython
 
 from cudnn_fe._backend cimport cudnn as c
 from cudnn_fe._backend.descriptor cimport Descriptor, create
 from cudnn_fe._graph.attributes cimport Field
+from cudnn_fe._graph.builder cimport Builder
 from cudnn_fe._graph.node cimport Node
-from cudnn_fe._graph.tensor cimport Tensor_attributes, at_rank
+from cudnn_fe._graph.tensor cimport Context, Tensor_attributes, at_rank
 
 
 @cython.final
@@ -47,30 +49,45 @@ class PagedCacheLoad_attributes(Attributes):
 
 @cython.final
 cdef class UnifiedNode(Node):
-    """From cuDNN 9.21 the operation holds a graph that masks its scores, and a softmax that has the sink and Stats."""
+    """From cuDNN 9.21 the operation holds a graph that changes its scores, and a softmax with the sink and Stats."""
 
     cdef int attribute_of(self, Field field) except -2:
         return -1 if field.name == "Stats" and self.attributes.has_softmax else field.attribute
 
     def lower_parts(self, lowering, Descriptor whole not None):
         a = self.attributes
-        if a.Masked is not None:
-            self.add_band(lowering, whole)
+        if a.Masked or a.Bias or a.alibi_mask or a.score_mod:
+            self.add_subgraph(lowering, whole)
         if a.has_softmax:
             softmax = self.part(lowering, c.BACKEND_OPERATION_SOFTMAX_DESCRIPTOR, {
                 c.ATTR_OPERATION_SOFTMAX_XDESC: self.scores(), c.ATTR_OPERATION_SOFTMAX_YDESC: self.scores(),
                 c.ATTR_OPERATION_SOFTMAX_STATS_DESC: a.Stats, c.ATTR_OPERATION_SOFTMAX_SINK_DESC: a.SINK_TOKEN,
+                c.ATTR_OPERATION_SOFTMAX_MAX_DESC: a.Max, c.ATTR_OPERATION_SOFTMAX_SUM_EXP_DESC: a.Sum_exp,
             })
             if a.stats_use_log2:
                 softmax.put(c.ATTR_OPERATION_SOFTMAX_STATS_LOG2, c.TYPE_BOOLEAN, True)
             softmax.finalize()
             whole.put(c.ATTR_OPERATION_SDPA_FWD_SOFTMAX_DESC, c.TYPE_BACKEND_DESCRIPTOR, softmax)
 
-    cdef int add_band(self, lowering, Descriptor whole) except -1:
-        """A mask for each bound. One that is given the lengths aligns its diagonal at the bottom right."""
+    cdef tuple modified_scores(self):
+        """The scores before and after the modifier, the bias and ALiBi, and the nodes between."""
+        from cudnn_fe._ops.attention.steps import modified
+
+        cdef Builder inner = Subgraph()
+        cdef Context context = inner.definition.context
+        context.parent, context.intermediate_data_type = self.context, self.context.intermediate_data_type
+        cdef Tensor_attributes first = inner.tensor(self.scores(), is_virtual=False)
+        last = modified(inner, self.attributes, first, list(self.attributes.Score_mod_inputs or ()))
+        inner.definition.resolve()
+        first.is_virtual = True  # which validation allows only of what a node writes
+        return first, last, inner.definition.nodes
+
+    cdef int add_subgraph(self, lowering, Descriptor whole) except -1:
+        """It ends in a mask for each bound. One that is given the lengths aligns its diagonal at the bottom right."""
         cdef Descriptor mask, graph = create(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-        a, masks = self.attributes, []
-        first = scores = self.scores()
+        a = self.attributes
+        first, scores, nodes = self.modified_scores()
+        steps = [lowering.operation(node) for node in nodes]
         lengths = {
             c.ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_QDESC: a.SEQ_LEN_Q,
             c.ATTR_OPERATION_DIAGONAL_BAND_MASK_SEQ_LEN_KVDESC: a.SEQ_LEN_KV,
@@ -92,8 +109,8 @@ cdef class UnifiedNode(Node):
             })
             mask.put(c.ATTR_OPERATION_DIAGONAL_BAND_MASK_COMPARISON_MODE, c.TYPE_POINTWISE_MODE, comparison)
             mask.finalize()
-            masks.append(mask)
-        graph.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(masks))
+            steps.append(mask)
+        graph.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(steps))
         graph.finalize()
         whole.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH, c.TYPE_BACKEND_DESCRIPTOR, graph)
         whole.put(c.ATTR_OPERATION_SDPA_FWD_SUBGRAPH_INPUT_UID, c.TYPE_INT64, lowering.described(self, first)[1])
@@ -137,6 +154,10 @@ class UnifiedAttributes(Attributes):
     Descale_S = _fp8(c.ATTR_OPERATION_SDPA_FWD_DESCALE_SDESC)
     Scale_S = _fp8(c.ATTR_OPERATION_SDPA_FWD_SCALE_SDESC)
     Scale_O = _fp8(c.ATTR_OPERATION_SDPA_FWD_SCALE_ODESC)
+    Seed = Input(c.ATTR_OPERATION_SDPA_FWD_DROPOUT_SEED_DESC, optional=True, since=92200)
+    Offset = Input(c.ATTR_OPERATION_SDPA_FWD_DROPOUT_OFFSET_DESC, optional=True, since=92200)
+    Bias = Input(optional=True, since=92100)
+    Score_mod_inputs = Input(optional=True, many=True, since=92100)
     SINK_TOKEN = Input(optional=True, since=92100)
     Masked = Input(optional=True, data_type=DataType.FLOAT, since=92100)
     Left_bound = Input(optional=True, data_type=DataType.INT32)
@@ -145,6 +166,14 @@ class UnifiedAttributes(Attributes):
     Stats = Output(c.ATTR_OPERATION_SDPA_FWD_STATSDESC, returned=False)
     Amax_S = Output(c.ATTR_OPERATION_SDPA_FWD_AMAX_SDESC, returned=False, since=92500)
     Amax_O = Output(c.ATTR_OPERATION_SDPA_FWD_AMAX_ODESC, returned=False, since=92500)
+    Max = Output(returned=False, since=92100)
+    Sum_exp = Output(returned=False, since=92100)
+    RNG_DUMP = Output(c.ATTR_OPERATION_SDPA_FWD_DROPOUT_RNG_DUMP_DESC, returned=False, since=92200)
+    dropout_probability = Option(
+        float, c.ATTR_OPERATION_SDPA_FWD_DROPOUT_PROBABILITY, backend_type=c.TYPE_FLOAT, since=92200
+    )
+    alibi_mask = Option(bool, default=False, since=92100)
+    score_mod = Modifier(since=92100)
     unfuse_fma = Option(bool, c.ATTR_OPERATION_SDPA_FWD_UNFUSE_FMA, default=False, since=92200)
     stats_use_log2 = Option(bool, default=False)
     is_bottom_right = Option(bool, default=False)

@@ -26,8 +26,10 @@ NEWER_PORTS = (
     *("Descale_Q", "Descale_K", "Descale_V", "Descale_S", "Scale_S", "Scale_O"),
 )
 NEWER_OPTIONS = ("unfuse_fma", "stats_use_log2")
+# What it takes too, but AUTO leaves to the pattern.
+SCORE_FIELDS = ("Bias", "Seed", "Offset", "RNG_DUMP", "Max", "Sum_exp", "alibi_mask", "dropout_probability", "score_mod")
 
-_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD")
+_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8")
 _DEFAULTS = {field.name: field.default for tag in _TAGS for field in OPERATIONS[tag].fields}
 _UNIFIED_PORTS = {field.name: field.since for field in operation_of(UnifiedAttributes).fields}
 _UNIFIED_PORTS |= dict.fromkeys(("left_bound", "right_bound"), 92100)
@@ -56,7 +58,8 @@ class Problem(SimpleNamespace):
         self.view, self.workarounds = node.view, target.workarounds
         self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
         self.s_kv, self.d_v = self.max_seq_len_kv or self.K.dim[2], self.V.dim[3]
-        self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
+        self.is_backward, self.is_fp8 = self.dO is not None, self.Descale_Q is not None
+        self.is_block_scaled = self.is_fp8 and self.Scale_S is None
         self.form = ("b" if self.is_backward else "f") + ("8" if self.is_fp8 else "16")
         self.is_bottom_right = self.diagonal_alignment is DiagonalAlignment.BOTTOM_RIGHT
         self.has_band = self.left_bound is not None or self.right_bound is not None
@@ -105,6 +108,8 @@ class Problem(SimpleNamespace):
             return "BOTTOM_RIGHT without a bound and lengths"
         if self.Q.data_type.name not in ("HALF", "BFLOAT16") and not self.is_fp8:
             return f"{self.Q.data_type.name} data"
+        if self.dropout_probability and self.Stats and self.version < 92800:
+            return "dropout with Stats before cuDNN 9.28"
         if self.compute_data_type.name != "FLOAT":
             return f"{self.compute_data_type.name} compute"
         return "cuDNN before 9.13.1" if self.version < 91301 else None
@@ -112,7 +117,7 @@ class Problem(SimpleNamespace):
     def only_unified(self) -> str | None:
         """The first thing that nothing but the unified operation can do."""
         given = [name for name in ("CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", *NEWER_OPTIONS) if getattr(self, name)]
-        return given[0] if given else self.multiplied()
+        return given[0] if given else "MXFP8" if self.is_block_scaled else self.multiplied()
 
     def multiplied(self) -> str | None:
         ports = [port for port in self.ragged if getattr(self, port).get_ragged_offset_multiplier() != 1]
@@ -120,9 +125,10 @@ class Problem(SimpleNamespace):
 
     @property
     def is_unified(self) -> bool:
-        """AUTO leaves masks, sinks and FP8 to the pattern, which every cuDNN runs, unless something else decides."""
+        """AUTO leaves all but the plainest to the pattern, which every cuDNN runs, unless something else decides."""
         if self.implementation is AttentionImplementation.AUTO:
             is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8 or self.dynamic_shapes)
+            is_plain &= not any(getattr(self, x) for x in SCORE_FIELDS)
             return bool(self.only_unified()) or (is_plain and self.beyond_unified() is None)
         return self.implementation is AttentionImplementation.UNIFIED
 

@@ -70,19 +70,25 @@ def alibi_slopes(heads: int) -> list[float]:
 def scores(g: Any, p: Problem, keys: Tensor, values: list[Tensor]) -> Tensor:
     """Q times the transposed keys, with all but the band. `values` collects what the score modifier computes."""
     s: Tensor = g.matmul(p.Q, keys, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
-    s = scaled(g, s, p.Attn_scale, p.Descale_Q, p.Descale_K)
+    s = modified(g, p, scaled(g, s, p.Attn_scale, p.Descale_Q, p.Descale_K), values)
+    if p.padding_mask:
+        row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
+        inside = typed(BOOLEAN, g.cmp_lt, row, p.SEQ_LEN_Q), typed(BOOLEAN, g.cmp_lt, column, p.SEQ_LEN_KV)
+        s = g.binary_select(s, MASKED, typed(BOOLEAN, g.logical_and, *inside))
+    return s
+
+
+def modified(g: Any, p: Any, s: Tensor, values: list[Tensor]) -> Tensor:
+    """`p` is a problem, or the attributes of the unified operation."""
     if p.score_mod:
         s = p.score_mod.replay(g, values, s)
     if p.Bias:
         s = g.add(s, p.Bias)
     if p.alibi_mask:
         row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
-        slopes = stored(g, (1, p.h_q, 1, 1), FLOAT, struct.pack(f"<{p.h_q}f", *alibi_slopes(p.h_q)))
+        heads = p.Q.dim[1]
+        slopes = stored(g, (1, heads, 1, 1), FLOAT, struct.pack(f"<{heads}f", *alibi_slopes(heads)))
         s = g.add(s, g.mul(typed(INT32, g.sub, column, row), slopes))
-    if p.padding_mask:
-        row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
-        inside = typed(BOOLEAN, g.cmp_lt, row, p.SEQ_LEN_Q), typed(BOOLEAN, g.cmp_lt, column, p.SEQ_LEN_KV)
-        s = g.binary_select(s, MASKED, typed(BOOLEAN, g.logical_and, *inside))
     return s
 
 
