@@ -29,6 +29,7 @@ BITS = {
     DataType.FP8_E4M3: 8,
     DataType.FP8_E5M2: 8,
     DataType.FP8_E8M0: 8,
+    DataType.FP8_E5M3: 8,
     DataType.FP4_E2M1: 4,
     DataType.INT4: 4,
     DataType.BOOLEAN: 1,
@@ -46,6 +47,7 @@ SINCE = {
     DataType.INT4: 91100,
     DataType.UINT32: 91100,
     DataType.BYTE_BOOLEAN: 92500,
+    DataType.FP8_E5M3: 92600,
 }
 
 # The types that arrays hold one to an element, by the name that NumPy, CuPy and PyTorch share.

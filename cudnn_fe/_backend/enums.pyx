@@ -31,6 +31,7 @@ class DataType(Enum):
     INT4 = c.DATA_INT4
     BYTE_BOOLEAN = c.DATA_BYTE_BOOLEAN
     UINT32 = c.DATA_UINT32
+    FP8_E5M3 = c.DATA_FP8_E5M3
 
 
 class TensorReordering(Enum):

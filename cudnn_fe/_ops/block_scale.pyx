@@ -67,7 +67,8 @@ cdef class DequantizeNode(BlockScaleNode):
         if len(sizes) > len(x.dim) or not 0 < min(sizes) <= max(sizes) < 2 ** 31:
             self.fail(f"block_size is {list(sizes)}, but it takes positive 32-bit sizes for up to {len(x.dim)} axes")
         self.expect_rank("scale", len(x.dim), len(x.dim))
-        self.expect_scale(x.dim, block_dim(sizes, x.dim, self.port("scale").dim))
+        if not self.context.is_expansion:  # attention has checked its own, whose block size is nominal
+            self.expect_scale(x.dim, block_dim(sizes, x.dim, self.port("scale").dim))
         self.expect_dim("Y", x.dim)
         self.default_stride("Y", x.stride)
 

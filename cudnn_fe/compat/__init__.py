@@ -4,7 +4,12 @@ import sys as _sys
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from cudnn_fe.compat import _errors, datatypes, wrapper
-from cudnn_fe.compat._causal import causal_conv1d_forward, causal_conv1d_nwh_forward
+from cudnn_fe.compat._causal import (
+    causal_conv1d_backward,
+    causal_conv1d_forward,
+    causal_conv1d_nwh_backward,
+    causal_conv1d_nwh_forward,
+)
 from cudnn_fe.compat._decorators import graph, graph_cache, jit
 from cudnn_fe.compat._enums import (
     attention_implementation,
@@ -54,7 +59,9 @@ __all__ = [
     "backend_version_string",
     "behavior_note",
     "build_plan_policy",
+    "causal_conv1d_backward",
     "causal_conv1d_forward",
+    "causal_conv1d_nwh_backward",
     "causal_conv1d_nwh_forward",
     "convolution_mode",
     "create_device_properties",

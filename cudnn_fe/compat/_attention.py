@@ -20,11 +20,17 @@ if TYPE_CHECKING:
 # An argument's native keyword is its name in lower case, without "use_", unless it is here.
 _KEYWORDS = {
     "fn": "score_mod",
+    "o_f16": "o",
     "left_bound": "diagonal_band_left_bound",
     "right_bound": "diagonal_band_right_bound",
     "sliding_window": "sliding_window_length",
     "score_max": "logit_max",
 }
+
+# What only the peer's own kernels take.
+_NUMERICS = ("softmax_precision", "attn_scale_prefolded")
+_MASKS_AND_SCALES = ("kv_mask", "key_mask", "descale_k", "descale_v", "block_descale_k", "block_descale_v")
+_PAGES = ("paged_attention_k_table", "paged_attention_v_table", "paged_attention_max_seq_len_kv")
 
 
 def _keywords(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +95,7 @@ def _is_tensor(value: object) -> bool:
 
 
 class Attention(Declaring):
-    @with_out_dims("O", "Stats")
+    @with_out_dims("O", "Stats", refused=[*_NUMERICS, *_MASKS_AND_SCALES, "block_descale_v_layout"])
     def sdpa(
         self,
         q: Tensor,
@@ -168,7 +174,7 @@ class Attention(Declaring):
     ) -> list[Any]:
         return self._attend("sdpa_backward", locals())
 
-    @with_out_dims("O", "Stats", "Amax_S", "Amax_O")
+    @with_out_dims("O", "Stats", "Amax_S", "Amax_O", refused=[*_NUMERICS, "sf_o"])
     def sdpa_fp8(
         self,
         q: Tensor,
@@ -258,7 +264,7 @@ class Attention(Declaring):
     ) -> list[Any]:
         return self._attend("sdpa_fp8_backward", locals())
 
-    @with_out_dims("O", "Stats", "Amax_O")
+    @with_out_dims("O", "Stats", "Amax_O", refused=[*_NUMERICS, *_PAGES])
     def sdpa_mxfp8(
         self,
         q: Tensor,
@@ -282,9 +288,52 @@ class Attention(Declaring):
         use_padding_mask: bool = False,
         seq_len_q: Tensor | None = None,
         seq_len_kv: Tensor | None = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
+        cu_seq_len_q: Tensor | None = None,
+        cu_seq_len_kv: Tensor | None = None,
     ) -> list[Any]:
-        """It is always cuDNN's unified operation, whatever `implementation` says."""
-        return self._attend("sdpa_mxfp8", locals() | {"implementation": None})
+        return self._attend("sdpa_mxfp8", locals())
+
+    @with_out_dims("dQ", "dK", "dV", "amax_dQ", "amax_dK", "amax_dV")
+    def sdpa_mxfp8_backward(
+        self,
+        q: Tensor,
+        q_T: Tensor,
+        k: Tensor,
+        k_T: Tensor,
+        v: Tensor,
+        o_f16: Tensor,
+        dO_f16: Tensor,
+        dO: Tensor,
+        dO_T: Tensor,
+        stats: Tensor,
+        descale_q: Tensor,
+        descale_q_T: Tensor,
+        descale_k: Tensor,
+        descale_k_T: Tensor,
+        descale_v: Tensor,
+        descale_dO: Tensor,
+        descale_dO_T: Tensor,
+        attn_scale: float | Tensor | None = None,
+        use_padding_mask: bool = False,
+        seq_len_q: Tensor | None = None,
+        seq_len_kv: Tensor | None = None,
+        use_causal_mask: bool = False,
+        use_causal_mask_bottom_right: bool = False,
+        diagonal_alignment: enums.diagonal_alignment = enums.diagonal_alignment.TOP_LEFT,
+        left_bound: int | None = None,
+        right_bound: int | None = None,
+        use_deterministic_algorithm: bool = False,
+        dropout: tuple[Any, ...] | None = None,
+        compute_data_type: enums.data_type = NOT_SET,
+        name: str = "",
+        sink_token: Tensor | None = None,
+        dSink_token: Tensor | None = None,
+        max_total_seq_len_q: int | None = None,
+        max_total_seq_len_kv: int | None = None,
+    ) -> list[Any]:
+        return self._attend("sdpa_mxfp8_backward", locals())
 
     scaled_dot_product_flash_attention = sdpa
     scaled_dot_product_flash_attention_backward = sdpa_backward

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 import cudnn_fe as fe
 from cudnn_fe._api.dialect import NESTING, SET_BY_INIT, Number, describe
 from cudnn_fe.compat import _enums as enums
+from cudnn_fe.compat._errors import own_kernels
 from cudnn_fe.compat._execution import Executor
 from cudnn_fe.compat._roster import Roster
 from cudnn_fe.compat._tensor import around, state_of
@@ -38,12 +39,18 @@ def renamed(function: Callable[..., Any], name: str, *operands: str) -> Callable
     return function
 
 
-def with_out_dims(*ports: str) -> Callable[[Method], Method]:
-    """Let a method take `out_dims`: its first result's dims, or a dict of dims by the peer's names for the ports."""
+def with_out_dims(*ports: str, refused: Sequence[str] = ()) -> Callable[[Method], Method]:
+    """Let a method take `out_dims`: its first result's dims, or a dict of dims by the peer's names for the ports.
+
+    It also takes the `refused` keywords, which ask for the peer's own kernels, as long as they are None or False.
+    """
 
     def decorate(method: Method) -> Method:
         @wraps(method)
         def call(*arguments: Any, out_dims: Any = None, **keywords: Any) -> Any:
+            for keyword in refused:
+                if (value := keywords.pop(keyword, None)) is not None and value is not False:
+                    raise own_kernels(f"{keyword} in {method.__name__}")
             results = method(*arguments, **keywords)
             if out_dims is not None:
                 by_port = out_dims if isinstance(out_dims, dict) else {ports[0]: out_dims}
@@ -53,8 +60,8 @@ def with_out_dims(*ports: str) -> Callable[[Method], Method]:
             return results
 
         own = signature(method)
-        added = Parameter("out_dims", Parameter.KEYWORD_ONLY, default=None)
-        vars(call)["__signature__"] = own.replace(parameters=[*own.parameters.values(), added])
+        added = [Parameter(keyword, Parameter.KEYWORD_ONLY, default=None) for keyword in ("out_dims", *refused)]
+        vars(call)["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added])
         return cast("Method", call)
 
     return decorate

@@ -42,6 +42,7 @@ class data_type(Spelling):
     INT4 = 18
     BYTE_BOOLEAN = 22
     UINT32 = 23
+    FP8_E5M3 = 24
 
 
 class tensor_reordering(Spelling):

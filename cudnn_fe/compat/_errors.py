@@ -49,15 +49,18 @@ _OWN_KERNELS = (
     "frost",
     "engines",
 )
-_NOT_LOWERED = {"sdpa_mxfp8_backward": "9.21", "moe_grouped_matmul_bwd": "9.22", "causal_conv1d": "9.22"}
+_NO_GRAPH_OPERATIONS = ("gnn_", "b2b_causal_conv1d", "fft_causal_conv1d", "long_fft_causal_conv1d")
+
+
+def own_kernels(what: str) -> AbsentError:
+    return AbsentError(f"{what} is for nvidia-cudnn-frontend's own kernels, which cudnn_fe does not have")
 
 
 def absent(owner: str, name: str) -> AttributeError:
     if name.startswith(_OWN_KERNELS):
-        return AbsentError(f"{name} is one of nvidia-cudnn-frontend's own kernels; cudnn_fe runs only cuDNN's engines")
-    for stem, version in _NOT_LOWERED.items():
-        if name.startswith(stem):
-            return AbsentError(f"{name} needs cuDNN {version}, and cudnn_fe does not offer it")
+        return own_kernels(name)
+    if name.startswith(_NO_GRAPH_OPERATIONS):
+        return AbsentError(f"{name} is a function of cuDNN's outside its graph API, which cudnn_fe does not offer")
     return AttributeError(f"{owner} has no attribute {name!r}")
 
 

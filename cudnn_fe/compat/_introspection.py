@@ -13,10 +13,13 @@ from cudnn_fe.compat._errors import UsageError
 from cudnn_fe.compat._tensor import around, state_of
 from cudnn_fe.compat._tensor import tensor as Tensor
 
+# Programs may have stored a member's number, so members that a release adds go last.
+_ADDED = ["SDPA_FP8", "MOE_GROUPED_MATMUL_BWD", "ROPE", "ROPE_BWD", "SDPA_MXFP8", "SDPA_MXFP8_BWD", "TRANSPOSE"]
+
 if TYPE_CHECKING:
     NodeType = Any
 else:
-    NodeType = Enum("NodeType", [*sorted(tag.replace("BACKWARD", "BWD") for tag in operation_tags()), "SDPA_FP8"])
+    NodeType = Enum("NodeType", sorted({tag.replace("BACKWARD", "BWD") for tag in operation_tags()} - {*_ADDED}) + _ADDED)
 
 
 @dataclass(frozen=True)

@@ -101,7 +101,7 @@ class Operations(Declaring):
         """`enable_pdl` is a hint to the peer's own kernels, and changes nothing."""
         return self._add("matmul", compute_data_type, name, A, B, padding=padding)
 
-    @with_out_dims("OUT_0")
+    @with_out_dims("OUT_0", refused=["top_k_scores"])
     def moe_grouped_matmul(
         self,
         token: Tensor,
@@ -184,7 +184,7 @@ class Operations(Declaring):
     ) -> Any:
         return self._add("concatenate", compute_data_type, name, inputs, axis=axis, in_place_index=in_place_index)
 
-    @with_out_dims("Y", "scale")
+    @with_out_dims("Y", "scale", refused=["global_scale", "group_offset"])
     def block_scale_quantize(
         self,
         input: Tensor,
@@ -277,7 +277,7 @@ class Operations(Declaring):
         )
         return _laid_out(results, _ordered_as(self._native(input)))
 
-    @with_out_dims(*_NORMALISED)
+    @with_out_dims(*_NORMALISED, refused=["adaptive"])
     def instancenorm(
         self,
         norm_forward_phase: Phase,
@@ -308,7 +308,7 @@ class Operations(Declaring):
         )
         return _laid_out(results, _ordered_as(self._native(input)))
 
-    @with_out_dims("Y", "inv_var")
+    @with_out_dims("Y", "inv_var", refused=["adaptive"])
     def rmsnorm(
         self,
         norm_forward_phase: Phase,

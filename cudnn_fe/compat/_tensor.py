@@ -58,29 +58,30 @@ class tensor:
     def get_name(self) -> str:
         return self._state.core.name
 
-    def set_name(self, value: str, /) -> tensor:
-        return self._set(self._state.core.set_name, value)
+    def set_name(self, name: str) -> tensor:
+        return self._set(self._state.core.set_name, name)
 
     def get_data_type(self) -> enums.data_type:
         return enums.data_type[self._state.core.get_data_type().name]
 
-    def set_data_type(self, data_type: Any = enums.data_type.NOT_SET) -> tensor:
-        self._set(self._state.core.set_data_type, enums.NATIVE[_library_type(data_type)])
+    def set_data_type(self, data_type: Any = enums.data_type.NOT_SET, *, dtype: Any = None) -> tensor:
+        """`dtype` is the peer's newer name for the argument."""
+        self._set(self._state.core.set_data_type, enums.NATIVE[_library_type(dtype or data_type)])
         self._state.takes_graph_type &= self._state.core.data_type is None
         return self
 
     def get_dim(self) -> list[int]:
         return self._state.core.get_dim()
 
-    def set_dim(self, value: Sequence[int], /) -> tensor:
-        return self._set(self._state.core.set_dim, value)
+    def set_dim(self, dim: Sequence[int]) -> tensor:
+        return self._set(self._state.core.set_dim, dim)
 
     def get_stride(self) -> list[int]:
         return self._state.core.get_stride()
 
-    def set_stride(self, value: Sequence[int], /) -> tensor:
+    def set_stride(self, stride: Sequence[int]) -> tensor:
         self._state.layout = None
-        return self._set(self._state.core.set_stride, value)
+        return self._set(self._state.core.set_stride, stride)
 
     def get_is_virtual(self) -> bool:
         return self._state.core.is_virtual
@@ -97,6 +98,9 @@ class tensor:
     def set_is_pass_by_value(self, value: bool, /) -> tensor:
         return self._set(self._state.core.set_is_pass_by_value, bool(value))
 
+    def get_has_compile_time_constant(self) -> bool:
+        return self._state.core.get_pass_by_value() is not None
+
     def get_uid(self) -> int:
         """A tensor that has no uid yet gets one, which the build keeps."""
         if not self._state.core.has_uid() and self._state.position:
@@ -106,20 +110,24 @@ class tensor:
                 return 0
         return self._state.core.get_uid()
 
-    def set_uid(self, value: int, /) -> tensor:
-        return self._set(self._state.core.set_uid, value)
+    def set_uid(self, uid: int) -> tensor:
+        return self._set(self._state.core.set_uid, uid)
 
     def get_reordering_type(self) -> enums.tensor_reordering:
         return enums.tensor_reordering[self._state.core.get_reordering_type().name]
 
-    def set_reordering_type(self, value: enums.tensor_reordering, /) -> tensor:
-        return self._set(self._state.core.set_reordering_type, enums.native(value, enums.tensor_reordering))
+    def set_reordering_type(self, reordering_type: enums.tensor_reordering) -> tensor:
+        return self._set(self._state.core.set_reordering_type, enums.native(reordering_type, enums.tensor_reordering))
 
     def get_alignment(self) -> int:
         return self._state.core.get_alignment()
 
     def set_alignment(self, value: int, /) -> tensor:
         return self._set(self._state.core.set_alignment, value)
+
+    def set_alignment_value(self, value: int) -> tensor:
+        """A hint to the peer's own kernels, which changes nothing."""
+        return self
 
     def set_ragged_offset(self, ragged_offset: tensor | None) -> tensor:
         offsets = state_of(ragged_offset).core if isinstance(ragged_offset, tensor) else ragged_offset
@@ -128,8 +136,8 @@ class tensor:
     def get_ragged_offset_multiplier(self) -> int:
         return self._state.core.get_ragged_offset_multiplier()
 
-    def set_ragged_offset_multiplier(self, value: int, /) -> tensor:
-        return self._set(self._state.core.set_ragged_offset_multiplier, value)
+    def set_ragged_offset_multiplier(self, multiplier: int) -> tensor:
+        return self._set(self._state.core.set_ragged_offset_multiplier, multiplier)
 
     def get_vector_count(self) -> int:
         return self._state.core.get_vector_count()
@@ -144,6 +152,7 @@ class tensor:
     uid = property(get_uid)
     data_type = property(get_data_type)
     reordering_type = property(get_reordering_type)
+    ragged_offset_multiplier = property(get_ragged_offset_multiplier)
     is_virtual = property(get_is_virtual)
     is_pass_by_value = property(get_is_pass_by_value)
     dim = property(lambda self: self._state.core.dim)

@@ -38,7 +38,7 @@ def softmax(a: Any, p: Array, sink: Array | None = None) -> dict[str, Array]:
 @meaning("SDPA", "UNIFIED_SDPA", "SDPA_MXFP8")
 def forward(a: Any, **x: Any) -> dict[str, Array]:
     x |= {name[3:]: np.diff(x[name].ravel()) for name in ("cu_seq_len_q", "cu_seq_len_kv") if name in x}
-    q, k, v = _operands(a, x)
+    q, k, v = (_operand(a, x, name) for name in "qkv")
     results = softmax(a, _masked(a, x, _Modifiers(a, x).apply("score_mod", _logits(x, q, k))), x.get("sink_token"))
     mask, scale = _dropout(a, x, results["S"].shape)
     weights = results["S"] * mask * scale
@@ -48,15 +48,16 @@ def forward(a: Any, **x: Any) -> dict[str, Array]:
     return results | amaxes | {"O": o * x.get("scale_o", 1), "RNG_DUMP": mask}
 
 
-@meaning("SDPA_BACKWARD", "SDPA_FP8_BACKWARD")
+@meaning("SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8_BACKWARD")
 def backward(a: Any, **x: Any) -> dict[str, Array]:
-    q, k, v = _operands(a, x)
-    o, do = (_valid(x[name], x.get("seq_len_q"), _rows(a)) * x.get(f"descale_{name}", 1) for name in ("o", "do"))
+    q, k, v, o, do = (_operand(a, x, name) for name in ("q", "k", "v", "o", "do"))
+    copies = {"q_t": q, "k_t": k, "do_t": do, "do_f16": do}  # in MXFP8, each product has operands of its own
+    q_t, k_t, do_t, do_f16 = (_operand(a, x, name) if name in x else same for name, same in copies.items())
     modifiers = _Modifiers(a, x)
     scores = _masked(a, x, modifiers.apply("score_mod", _logits(x, q, k)))
     weights = np.where(np.isneginf(scores), 0, np.exp(scores - x["stats"]))
     mask, scale = _dropout(a, x, scores.shape)
-    dot = (o * do).sum(-1, keepdims=True)
+    dot = (o * do_f16).sum(-1, keepdims=True)
     ds = weights * (do @ v.swapaxes(2, 3) * mask * scale - dot)
 
     results = {"RNG_DUMP": mask}
@@ -69,23 +70,21 @@ def backward(a: Any, **x: Any) -> dict[str, Array]:
     results["Amax_dP"] = np.abs(ds).max()
     ds = _quantized(ds, x.get("scale_dp"), x.get("descale_dp"), a.dO.data_type)
     kept = _quantized(weights * mask * scale, x.get("scale_s"), x.get("descale_s"), a.Q.data_type)
-    for name, per_head in (("dQ", ds @ k), ("dK", ds.swapaxes(2, 3) @ q), ("dV", kept.swapaxes(2, 3) @ do)):
+    for name, per_head in (("dQ", ds @ k_t), ("dK", ds.swapaxes(2, 3) @ q_t), ("dV", kept.swapaxes(2, 3) @ do_t)):
         gradient = _summed(per_head, getattr(a, name).dim)
         results[name], results[f"Amax_{name}"] = gradient * x.get(f"scale_{name.lower()}", 1), np.abs(gradient).max()
     return results
 
 
-def _operands(a: Any, x: Inputs) -> list[Array]:
-    """Q, K and V in real units, with a head for each query head, and zeros beyond each sequence's length."""
-    operands = []
-    for name in "qkv":
-        values, lengths = x[name], x.get("seq_len_q" if name == "q" else "seq_len_kv")
-        if (table := x.get(f"page_table_{name}")) is not None:
-            values = _gathered(values, table, x["seq_len_kv"], _key_length(a, x))
-        values = np.repeat(values, x["q"].shape[1] // values.shape[1], axis=1)
-        places = _rows(a) if name == "q" else np.arange(values.shape[2])
-        operands.append(_valid(values, lengths, places) * _descale(x, name))
-    return operands
+def _operand(a: Any, x: Inputs, name: str) -> Array:
+    """In real units, with a head for each query head, and zeros beyond each sequence's length."""
+    values, is_by_key = x[name] * _descale(x, name), name[0] in "kv"
+    if (table := x.get(f"page_table_{name}")) is not None:
+        values = _gathered(values, table, x["seq_len_kv"], _key_length(a, x))
+    values = np.repeat(values, x["q"].shape[1] // values.shape[1], axis=1)
+    if is_by_key:
+        return _valid(values, x.get("seq_len_kv"), np.arange(values.shape[2]))
+    return _valid(values, x.get("seq_len_q"), _rows(a))
 
 
 def _descale(x: Inputs, name: str) -> Array:
@@ -93,8 +92,8 @@ def _descale(x: Inputs, name: str) -> Array:
     descale = x.get(f"descale_{name}", np.ones(()))
     if descale.size == 1:
         return descale
-    (_, heads, length, size), axis = x[name].shape, 2 if name == "v" else 3
-    return np.repeat(np.repeat(descale, 32, axis)[:, :, :length, :size], x["q"].shape[1] // heads, 1)
+    is_along_length = name.endswith("_t") or (name == "v" and "do" not in x)
+    return np.repeat(descale, 32, 2 if is_along_length else 3)[:, :, : x[name].shape[2], : x[name].shape[3]]
 
 
 def _key_length(a: Any, x: Inputs) -> int:

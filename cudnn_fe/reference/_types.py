@@ -17,6 +17,7 @@ Array = NDArray[Any]
 _NAMES = data_types.ARRAY_NAMES | {
     DataType.BOOLEAN: "bool",
     DataType.FP4_E2M1: "float4_e2m1fn",
+    DataType.FP8_E5M3: "float8_e5m3fnu",
     DataType.INT4: "int4",
     DataType.INT8x4: "int8",
     DataType.UINT8x4: "uint8",

@@ -28,19 +28,45 @@ def tensor(g, dim, data_type, stride=None, **options):
     return g.tensor(dim, stride or list(row_major(tuple(dim))), data_type, **options)
 
 
-def mxfp8(cudnn, sm=100, **options):
-    g, types = graph_for(cudnn, sm), cudnn.data_type
+def block_scales(cudnn, g, dim, stride=None):
+    return tensor(g, dim, cudnn.data_type.FP8_E8M0, stride, reordering_type=cudnn.tensor_reordering.F8_128x4)
+
+
+def with_masks(cudnn, g, *sinks):
+    types = cudnn.data_type
+    options = {name: tensor(g, [2, 1, 1, 1], types.INT32) for name in ("seq_len_q", "seq_len_kv")}
+    return options | {"use_padding_mask": True} | {name: tensor(g, [1, 4, 1, 1], types.FLOAT) for name in sinks}
+
+
+def mxfp8(cudnn, has_masks=False, implementation="AUTO", **options):
+    g, types = graph_for(cudnn, 100), cudnn.data_type
     operands = [tensor(g, [2, heads, length, 128], types.FP8_E4M3) for heads, length in ((4, 200), (2, 300), (2, 300))]
     for dim, stride in (([2, 4, 256, 4], None), ([2, 2, 384, 4], None), ([2, 2, 12, 128], [3072, 1536, 1, 12])):
-        operands.append(tensor(g, dim, types.FP8_E8M0, stride, reordering_type=cudnn.tensor_reordering.F8_128x4))
-    if options.pop("has_all", False):
-        options |= {name: tensor(g, [2, 1, 1, 1], types.INT32) for name in ("seq_len_q", "seq_len_kv")}
-        options |= {"use_padding_mask": True, "sink_token": tensor(g, [1, 4, 1, 1], types.FLOAT)}
+        operands.append(block_scales(cudnn, g, dim, stride))
+    options |= with_masks(cudnn, g, "sink_token") if has_masks else {}
+    options["implementation"] = getattr(cudnn.attention_implementation, implementation)
     o, stats, amax = g.sdpa_mxfp8(*operands, generate_stats=True, attn_scale=0.125, **options)
     o.set_output(True).set_dim([2, 4, 200, 128]).set_stride(list(row_major((2, 4, 200, 128))))
     amax.set_dim([1] * 4).set_stride([1] * 4)
     for x in (stats, amax):
         x.set_output(True).set_data_type(types.FLOAT)
+    return g
+
+
+def mxfp8_backward(cudnn, key_heads=4, has_masks=False, **options):
+    g, types = graph_for(cudnn, 100), cudnn.data_type
+    dims = {name: [2, 4, 256, 128] for name in ("q", "q_T", "dO", "dO_T")}
+    dims |= {name: [2, key_heads, 384, 128] for name in ("k", "k_T", "v")}
+    for name, (batch, heads, length, size) in dims.items():
+        options[name] = tensor(g, dims[name], types.FP8_E4M3)
+        blocks = [length // 32, size] if name.endswith("_T") else [length, size // 32]
+        options[f"descale_{name}"] = block_scales(cudnn, g, [batch, heads, *blocks])
+    options |= {name: tensor(g, dims["q"], types.BFLOAT16) for name in ("o_f16", "dO_f16")}
+    options |= with_masks(cudnn, g, "sink_token", "dSink_token") if has_masks else {}
+    results = g.sdpa_mxfp8_backward(stats=tensor(g, [2, 4, 256, 1], types.FLOAT), attn_scale=0.125, **options)
+    for x, dim in zip(results, [dims[name] for name in "qkv"] + [[1] * 4] * 3, strict=True):
+        x.set_output(True).set_dim(dim).set_stride(list(row_major(tuple(dim))))
+        x.set_data_type(types.BFLOAT16 if dim[0] > 1 else types.FLOAT)
     return g
 
 
@@ -71,7 +97,12 @@ CASES = {
     "modifier, Max and Sum_exp": of_case(UNIFIED.but(modifier="soft cap", statistics=("logit_max", "score_sum_exp"))),
     "FP8 backward with a sink": of_case(FP8_BACKWARD.but(sink=True), 100),
     "MXFP8": mxfp8,
-    "MXFP8 with masks": lambda cudnn: mxfp8(cudnn, has_all=True, use_causal_mask=True),
+    "MXFP8 with masks": lambda cudnn: mxfp8(cudnn, has_masks=True, use_causal_mask=True),
+    "MXFP8 backward": mxfp8_backward,
+    "MXFP8 backward with masks": lambda cudnn: mxfp8_backward(cudnn, 2, has_masks=True),
+    "T composite": lambda cudnn: mxfp8(cudnn, implementation="COMPOSITE"),
+    "T composite masks": lambda cudnn: mxfp8(cudnn, True, "COMPOSITE", use_causal_mask=True),
+    "T bwd causal": lambda cudnn: mxfp8_backward(cudnn, use_causal_mask=True),
     "groups": groups,
     "rope": rope,
 }

@@ -5,7 +5,7 @@ import pytest
 import torch
 from compat_support import LIBRARIES, handle_of, library, modes, new_graph, ours, product, workspace_for
 from interpreter import interpret, scheduled
-from support import assert_close, profile
+from support import FLOAT, assert_close, profile
 from support.torch_arrays import assert_matches, poisoned, random
 
 import cudnn_fe as fe
@@ -131,7 +131,7 @@ def test_enforce_precompiled():
 
 @pytest.mark.parametrize(("is_channels_last", "activation"), [(False, 1), (True, 0)])
 def test_the_plan_of_a_causal_convolution(is_channels_last, activation):
-    plan = _causal._plan(profile(), is_channels_last, 2, 3, 9, 4, fe.DataType.FLOAT.value, activation)
+    plan = _causal.forward_plan(profile(), layer := _causal.Layer(is_channels_last, 2, 3, 9, 4, FLOAT.value, activation))
     x, weight, bias = (torch.randn(tensor.dim) for tensor in plan.inputs)
     expected = torch.conv1d(x, weight[:, None], bias, padding=3, groups=3)[..., :9]
     results = interpret(scheduled(plan.graph), dict(zip(plan.inputs, (x, weight, bias), strict=True)))
@@ -139,7 +139,44 @@ def test_the_plan_of_a_causal_convolution(is_channels_last, activation):
     image, taps = ((27, 1, 3), (1, 3)) if is_channels_last else ((27, 9, 1), (4, 1))
     assert [tensor.stride for tensor in plan.inputs + plan.outputs] == [image, taps, (1,), image]
     with pytest.raises(RuntimeError, match="no type 3"):
-        _causal._plan(profile(), is_channels_last, 2, 3, 9, 4, 3, activation)
+        _causal.forward_plan(profile(), layer._replace(data_type=3))
+
+
+def causal_gradients(x, weight, bias, dy, activation):
+    leaves = [array.detach().cpu().float().requires_grad_() for array in (x, weight, bias)]
+    y = torch.conv1d(leaves[0], leaves[1][:, None], leaves[2], padding=3, groups=len(bias))[..., : x.shape[2]]
+    return torch.autograd.grad(y * y.sigmoid() if activation else y, leaves, dy.cpu().float())
+
+
+@pytest.mark.parametrize(("is_channels_last", "activation"), [(False, 1), (True, 0)])
+def test_the_plan_of_its_gradients(is_channels_last, activation):
+    layer = _causal.Layer(is_channels_last, 2, 3, 9, 4, FLOAT.value, activation)
+    plan = _causal.backward_plan(profile(), layer, FLOAT.value)
+    x, weight, dy, *sums, bias = arrays = [torch.randn(tensor.dim) for tensor in plan.inputs[:5]] + [torch.randn(3)]
+    results = interpret(scheduled(plan.graph), dict(zip(plan.inputs, arrays, strict=False)))
+    for y, start, gradient in zip(plan.outputs, [0, *sums], causal_gradients(x, weight, bias, dy, activation), strict=True):
+        assert_close(results[y], start + gradient, FLOAT, 1e-5)
+    assert [y.stride for y in plan.outputs] == [plan.inputs[index].stride for index in (0, 1, 4)]
+    addresses = [index << 30 for index in range(1, len(plan.inputs) + 2)]
+    with pytest.raises(fe.NotSupportedError, match="built for a device profile"):  # and so it may add in place
+        plan.execute(*addresses, *addresses[3:5])
+    with pytest.raises(RuntimeError, match="must have the type 0"):
+        _causal.backward_plan(profile(), layer, fe.DataType.HALF.value)
+
+
+def test_keywords_of_the_peers_own_kernels():
+    g = new_graph(ours)
+    x = g.tensor([1, 2, 16, 64])
+    assert g.sdpa(x, x, x, generate_stats=False, kv_mask=None, attn_scale_prefolded=False)[1] is None
+    with pytest.raises(ours.cudnnGraphNotSupportedError, match="kv_mask in sdpa is for .* own kernels"):
+        g.sdpa(x, x, x, generate_stats=False, kv_mask=x)
+
+
+def test_a_tensors_newer_keywords():
+    for cudnn in map(library, LIBRARIES):
+        x = cudnn.pygraph().tensor([1], [1])
+        x.set_dim(dim=[2, 3]).set_stride(stride=[1, 2]).set_uid(uid=5).set_data_type(dtype=cudnn.data_type.INT8)
+        assert (list(x.dim), list(x.stride), x.uid, x.data_type.name) == ([2, 3], [1, 2], 5, "INT8")
 
 
 def test_a_compiled_graph_runs(device):
@@ -166,3 +203,14 @@ def test_causal_conv1d_forward():
     ours.causal_conv1d_forward(stream, *addresses, 2, 24, 37, 4, fe.DataType.HALF.value, 1)
     windows = torch.nn.functional.pad(x.float(), (3, 0)).unfold(2, 4, 1)
     assert_matches(y, torch.nn.functional.silu((windows * weight[:, None]).sum(3) + bias[:, None]))
+
+
+@pytest.mark.gpu
+def test_causal_conv1d_backward():
+    x, weight, bias, dy, dx = random(2, 24, 37), random(24, 4), random(24), random(2, 24, 37), poisoned(2, 24, 37)
+    sums = [torch.ones(dim, device="cuda") for dim in ((24, 4), 24)]
+    addresses = [array.data_ptr() for array in (x, weight, bias, dy, dx, *sums)]
+    stream = torch.cuda.current_stream().cuda_stream
+    ours.causal_conv1d_backward(stream, *addresses, 2, 24, 37, 4, fe.DataType.HALF.value, FLOAT.value, 1)
+    for actual, start, gradient in zip([dx, *sums], (0, 1, 1), causal_gradients(x, weight, bias, dy, 1), strict=True):
+        assert_matches(actual, start + gradient.cuda())

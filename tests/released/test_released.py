@@ -25,6 +25,8 @@ def still_takes(old, new):
     """Whether every call that fitted the old parameters means the same to the new."""
     if not isinstance(old, list) or not isinstance(new, list):
         return old is None or old == new
+    if "/" in old and len(old) == len(new) + 1 and "/" not in new and "=" not in str(old):  # they have gained names
+        return not any(text[0] == "*" for text in new) and old[-1] == "/"
     (ordered, named), (now_ordered, now_named) = split(old), split(new)
     added = {*now_ordered[len(ordered) :], *now_named}
     is_optional = all("=" in text or text[0] == "*" for text in added - named)

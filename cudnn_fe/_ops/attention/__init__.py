@@ -6,6 +6,7 @@ from cudnn_fe._ops.attention.declarations import (
     SDPA_backward_attributes,
     SDPA_fp8_backward_attributes,
     SDPA_mxfp8_attributes,
+    SDPA_mxfp8_backward_attributes,
     Softmax_attributes,
 )
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
@@ -22,5 +23,6 @@ __all__ = [
     "SDPA_fp8_attributes",
     "SDPA_fp8_backward_attributes",
     "SDPA_mxfp8_attributes",
+    "SDPA_mxfp8_backward_attributes",
     "Softmax_attributes",
 ]

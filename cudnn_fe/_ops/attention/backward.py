@@ -12,6 +12,7 @@ from cudnn_fe._ops.attention.steps import (
     FLOAT,
     INT32,
     band,
+    dequantized,
     random_mask,
     reduced,
     scaled,
@@ -44,7 +45,7 @@ def expand(node: Node, g: Any, target: Target) -> None:
         p.max_total_seq_len_q = p.max_total_seq_len_kv = None
     if "attention_bias_over_queries" in p.workarounds:
         p.Bias, *p.Score_mod_inputs = (x and for_each_query(p, x) for x in (p.Bias, *p.Score_mod_inputs))
-    (fp8 if p.is_fp8 else sixteen_bit)(g, p)
+    (block_scaled if p.is_block_scaled else fp8 if p.is_fp8 else sixteen_bit)(g, p)
 
 
 def sees_beyond_the_keys(p: Problem) -> bool:
@@ -117,6 +118,29 @@ def fp8(g: Any, p: Problem) -> None:
     g.matmul_fp8(ds, p.Q, p.Descale_dP, p.Descale_Q, p.Scale_dK, c=p.dK, amax_c=p.Amax_dK, **by_key)
 
 
+def block_scaled(g: Any, p: Problem) -> None:
+    dot = row_dot(g, p)
+    sink_gradient(g, p, dot)
+    dot = scaled(g, dot, p.DSINK_TOKEN and 1.0)  # as in FP8
+    weights = g.exp(g.sub(band(g, p, scores(g, p, transposed(p.K), [])), p.Stats))
+    key_gradient(g, p, flipped(g, p, weights, FLOAT), dequantized(g, p.dO_T, p.Descale_dO_T), p.dV)
+
+    do, values = dequantized(g, p.dO, p.Descale_dO), dequantized(g, transposed(p.V), transposed(p.Descale_V))
+    ds = g.matmul(do, values, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
+    ds = scaled(g, g.sub(ds, dot), weights, p.Attn_scale)
+    g.matmul(ds, dequantized(g, p.K_T, by_tiles(p.Descale_K_T)), m_override=p.SEQ_LEN_Q, k_override=p.SEQ_LEN_KV, c=p.dQ)
+    key_gradient(g, p, flipped(g, p, ds, FLOAT), dequantized(g, p.Q_T, by_tiles(p.Descale_Q_T)), p.dK)
+    for gradient, amax in ((p.dQ, p.Amax_dQ), (p.dK, p.Amax_dK), (p.dV, p.Amax_dV)):
+        reduced(g, gradient, "AMAX", amax)
+
+
+def by_tiles(descale: Tensor) -> Tensor:
+    """Under the strides that the engine expects of these two: the third is the step from 128 channels to the next."""
+    batch, heads, blocks, _ = descale.dim
+    tile = 128 * blocks
+    return view_of(descale, descale.dim, (heads * tile, tile, batch * heads * tile, 1))
+
+
 def dropout(g: Any, p: Problem) -> tuple[Any, Any, Any]:
     """The mask, its scale and the inverse of that."""
     if not p.dropout_probability:
@@ -126,7 +150,7 @@ def dropout(g: Any, p: Problem) -> tuple[Any, Any, Any]:
 
 
 def row_dot(g: Any, p: Problem) -> Tensor:
-    products = g.mul(p.dO, p.O, out_0=virtual(g, p.O.dim))
+    products = g.mul(p.dO_f16 or p.dO, p.O, out_0=virtual(g, p.O.dim))
     return reduced(g, products, "ADD", virtual(g, p.Stats.dim))
 
 
@@ -157,7 +181,7 @@ def key_gradient(g: Any, p: Problem, left: Tensor, right: Tensor, out: Tensor) -
         stride = (out.stride[0] * group, out.stride[1], out.stride[2] * group, out.stride[3])
         per_head = packed(g, dim, stride, out, p.max_total_seq_len_kv).set_data_type(p.Q.data_type)
     else:
-        per_head = virtual(g, dim, data_type=p.Q.data_type)
+        per_head = virtual(g, dim, data_type=FLOAT if p.is_block_scaled else p.Q.data_type)
     g.matmul(left, right, m_override=p.SEQ_LEN_KV, k_override=p.SEQ_LEN_Q, c=per_head)
     if group > 1:
         reduced(g, per_head, "ADD", out)

@@ -7,7 +7,7 @@ from cudnn_fe._graph.registry import add_method, operation
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
 from cudnn_fe._ops.attention.modifier import Modifier
-from cudnn_fe._ops.attention.nodes import BackwardNode, BlockScaledNode, ForwardNode, SoftmaxNode
+from cudnn_fe._ops.attention.nodes import BackwardNode, ForwardNode, SoftmaxNode
 
 cdef object FLOAT = DataType.FLOAT
 
@@ -80,7 +80,7 @@ class Masks(Attributes):
 
 
 class ScoreTerms(Attributes):
-    """Of plain forward and 16-bit backward. Validation fills Score_mod_inputs with the tensors that the modifiers capture."""
+    """Of plain forward and 16-bit backward. Validation fills Score_mod_inputs with what the modifiers capture."""
 
     SINK_TOKEN = Input(optional=True, since=91300)
     Score_mod_inputs = Input(optional=True, many=True)
@@ -141,7 +141,7 @@ class BlockScales(Operands):
     Descale_V = Input()
 
 
-@operation("SDPA_MXFP8", BlockScaledNode, since=92500)
+@operation("SDPA_MXFP8", ForwardNode, since=92100)
 class SDPA_mxfp8_attributes(Masks, BlockScales):
     """`sdpa` on FP8 data in which each 32 elements share a scale: along the size in Q and K, and the length in V.
 
@@ -150,11 +150,14 @@ class SDPA_mxfp8_attributes(Masks, BlockScales):
     """
 
     SINK_TOKEN = Input(optional=True)
+    CU_SEQ_LEN_Q = Input(optional=True, since=92500)
+    CU_SEQ_LEN_KV = Input(optional=True, since=92500)
     O = Output()  # no-cython-lint
     Stats = Output(data_type=FLOAT, when=lambda a: a.generate_stats)
     Amax_O = Output(data_type=FLOAT)
     generate_stats = Option(bool, default=False)
-    unfuse_fma = Option(bool, default=False)
+    implementation = Option(AttentionImplementation, default=AttentionImplementation.AUTO)
+    unfuse_fma = Option(bool, default=False, since=92500)
 
 
 add_method("sdpa_mxfp8", SDPA_mxfp8_attributes, 6)
@@ -215,6 +218,38 @@ class SDPA_fp8_backward_attributes(Gradients, BackwardScales):
 
 
 add_method("sdpa_fp8_backward", SDPA_fp8_backward_attributes, 18)
+
+
+class BackwardBlockScales(BackwardOperands):
+    Q_T = Input()
+    K_T = Input()
+    dO_T = Input()
+    dO_f16 = Input()
+    Descale_Q = Input()
+    Descale_K = Input()
+    Descale_V = Input()
+    Descale_dO = Input()
+    Descale_Q_T = Input()
+    Descale_K_T = Input()
+    Descale_dO_T = Input()
+
+
+@operation("SDPA_MXFP8_BACKWARD", BackwardNode, since=92100)
+class SDPA_mxfp8_backward_attributes(Gradients, BackwardBlockScales):
+    """The gradients of `sdpa_mxfp8`, which repeat exactly. O and dO_f16 have 16 bits, and all else is MXFP8.
+
+    Q, K, V and dO have their blocks along the size. Each `_T` has the same values and dims again, with its blocks along
+    the length. All descales are row-major, and padded as in forward.
+    """
+
+    SINK_TOKEN = Input(optional=True)
+    Amax_dQ = Output(data_type=FLOAT)
+    Amax_dK = Output(data_type=FLOAT)
+    Amax_dV = Output(data_type=FLOAT)
+    DSINK_TOKEN = _statistic()
+
+
+add_method("sdpa_mxfp8_backward", SDPA_mxfp8_backward_attributes, 17)
 
 
 @operation("SOFTMAX", SoftmaxNode)

@@ -7,6 +7,7 @@ from cudnn_fe._ops.attention.problem import NEWER_OPTIONS, NEWER_PORTS, SCORE_FI
 from cudnn_fe._ops.attention.steps import (
     MASKED,
     band,
+    dequantized,
     random_mask,
     reduced,
     scaled,
@@ -68,7 +69,10 @@ def composite(g: Any, p: Problem) -> None:
         weights = scaled(g, weights, random_mask(g, p), 1 / (1 - p.dropout_probability))
     weights = scaled(g, weights, p.Dropout_scale, p.Dropout_mask)
     lengths = {"m_override": p.SEQ_LEN_Q, "k_override": p.SEQ_LEN_KV}
-    if p.is_fp8:
+    if p.is_block_scaled:
+        g.matmul(weights.set_data_type(p.Q.data_type), dequantized(g, values, p.Descale_V), c=p.O, **lengths)
+        reduced(g, p.O, "AMAX", p.Amax_O)
+    elif p.is_fp8:
         reduced(g, weights, "AMAX", p.Amax_S)
         weights = scaled(g, weights, p.Scale_S).set_data_type(p.Q.data_type)
         g.matmul_fp8(weights, values, p.Descale_S, p.Descale_V, p.Scale_O, c=p.O, amax_c=p.Amax_O, **lengths)

@@ -132,7 +132,9 @@ cdef class AttentionNode(Node):
                 self.fail(f"the ragged offset of {port} is {offsets!r}, not {full[0] + 1} INT32 or INT64 values")
         if len(port) == 1:
             return 0
-        if port in SCALARS:
+        if port.startswith("Descale") and self.is_block_scaled():
+            self.check_block_scales(port, tensor)
+        elif port in SCALARS:
             self.check_small(port, tensor, ONE, SCALARS[port])
         elif port in ("SEQ_LEN_Q", "SEQ_LEN_KV"):
             self.check_small(port, tensor, (full[0], 1, 1, 1), INT32)
@@ -145,6 +147,25 @@ cdef class AttentionNode(Node):
         elif port == "Block_mask":
             tiles = (full[0], full[1], (full[2] + 127) // 128, (full[3] + 1023) // 1024)
             self.check_small(port, tensor, tiles, (DataType.UINT8,))
+
+    cdef bint is_block_scaled(self) except -1:
+        return "MXFP8" in self.operation.tag
+
+    cdef int check_block_scales(self, str port, Tensor_attributes scales) except -1:
+        """One for each 32 elements along the size or the length, padded to tiles of 128 by 4."""
+        scaled, is_forward_v = port.removeprefix("Descale_"), port == "Descale_V" and self.port("dO") is None
+        self.expect_rank(scaled, 4, 4)
+        if self.port(scaled).data_type not in FP8:
+            self.fail(f"{scaled} is {self.port(scaled).data_type.name}, but must be FP8_E4M3 or FP8_E5M2")
+        cdef list dim = list(self.port(scaled).dim)
+        blocked, other = (2, 3) if is_forward_v or port.endswith("_T") else (3, 2)
+        dim[blocked], dim[other] = (dim[blocked] + 127) // 128 * 4, (dim[other] + 127) // 128 * 128
+        self.expect_dim(port, tuple(dim))
+        if scales.data_type is not DataType.FP8_E8M0 or scales.reordering is not TensorReordering.F8_128x4:
+            self.fail(f"{port} must be FP8_E8M0, and have the reordering F8_128x4")
+        stride = packed(scales.dim, (2, 3, 1, 0) if is_forward_v else ROW_MAJOR)
+        if not strides_agree(scales.dim, scales.stride, stride):
+            self.fail(f"{port} has strides {list(scales.stride)}, where {list(stride)} are needed")
 
     cdef int check_small(self, str port, Tensor_attributes tensor, tuple dim, tuple types) except -1:
         """A vector may stand for a tensor with one value for each sequence or head, and any rank for a scalar."""
@@ -199,7 +220,7 @@ cdef class AttentionNode(Node):
         if tensor is None:
             return 0
         self.expect_dim(port, dim)
-        if model is not None:
+        if model is not None and not self.is_block_scaled():
             self.default_type(port, model.data_type)
             tensor.has_open_type = model.has_open_type and tensor.is_virtual and tensor.declared_type is None
         if not tensor.stride:
@@ -209,6 +230,7 @@ cdef class AttentionNode(Node):
             tensor.stride = packed((ONE + dim)[-4:], order)[4 - len(dim):]
 
 
+@cython.final
 cdef class ForwardNode(AttentionNode):
     cpdef int infer(self) except -1:
         cdef dict values = self.attributes.values
@@ -219,7 +241,7 @@ cdef class ForwardNode(AttentionNode):
         elif "max_seq_len_kv" in values:
             self.fail("max_seq_len_kv is only for paged caches")
         for port in FORWARD_SCALES:
-            if (port in values) != is_fp8:
+            if (port in values) != is_fp8 and not self.is_block_scaled():
                 self.fail(f"{port} is not set" if is_fp8 else f"{port} belongs to sdpa_fp8")
         self.infer_output("O", (full[0], full[1], full[2], self.port("V").dim[3]), self.port("Q"))
         for port in ("Stats", "Max", "Sum_exp"):
@@ -249,33 +271,14 @@ cdef class ForwardNode(AttentionNode):
 
 
 @cython.final
-cdef class BlockScaledNode(ForwardNode):
-    cpdef int infer(self) except -1:
-        cdef tuple full = self.check_inputs()
-        self.infer_output("O", (full[0], full[1], full[2], self.port("V").dim[3]))
-        self.infer_output("Stats", (full[0], full[1], full[2], 1))
-        self.infer_output("Amax_O", ONE)
-
-    cdef int check_port(self, str port, Tensor_attributes tensor, tuple full) except -1:
-        if not port.startswith("Descale"):
-            return AttentionNode.check_port(self, port, tensor, full)
-        cdef list dim = list(self.port(port[-1]).dim)
-        blocked, other = (2, 3) if port == "Descale_V" else (3, 2)
-        dim[blocked], dim[other] = (dim[blocked] + 127) // 128 * 4, (dim[other] + 127) // 128 * 128
-        self.expect_dim(port, tuple(dim))
-        if tensor.data_type is not DataType.FP8_E8M0 or tensor.reordering is not TensorReordering.F8_128x4:
-            self.fail(f"{port} must be FP8_E8M0, and have the reordering F8_128x4")
-        if not strides_agree(tensor.dim, tensor.stride, stride := packed(tensor.dim, (blocked, other, 1, 0))):
-            self.fail(f"{port} has strides {list(tensor.stride)}, where {list(stride)} are needed")
-
-
-@cython.final
 cdef class BackwardNode(AttentionNode):
     cpdef int infer(self) except -1:
         cdef dict values = self.attributes.values
         cdef tuple full = self.check_inputs()
-        for port in ("O", "dO", "Stats"):
+        for port in ("O", "dO", "dO_T", "dO_f16", "Stats"):
             self.expect_dim(port, (*full[:3], 1 if port == "Stats" else self.port("V").dim[3]))
+        for port in ("Q", "K"):
+            self.expect_dim(f"{port}_T", self.port(port).dim)
         if ("Dropout_mask" in values) != ("Dropout_scale_inv" in values):
             self.fail("Dropout_mask and Dropout_scale_inv go together; see set_dropout")
         for port, model in (("dQ", "Q"), ("dK", "K"), ("dV", "V"), ("dBias", "Bias"), ("DSINK_TOKEN", "SINK_TOKEN")):
@@ -301,7 +304,7 @@ cdef class BackwardNode(AttentionNode):
     def pinned_engine(self, target):
         """On sm10x the heuristics do not offer the deterministic kernel, which FP8 always takes."""
         a = self.attributes
-        is_wanted, since = (True, 91900) if self.port("Scale_dP") else (a.is_deterministic_algorithm, 91800)
+        is_wanted, since = (True, 91900) if self.port("Descale_Q") else (a.is_deterministic_algorithm, 91800)
         if not is_wanted or target.sm // 10 != 10 or target.cudnn_version < since:
             return None
         knobs = {"STAGES": 2, "KERNEL_CFG": 31}

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from cudnn_fe._graph.expansion import Target
 
-OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV")
+OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV", "Q_T", "K_T", "dO_T", "dO_f16")
 STATISTICS = ("Stats", "Max", "Sum_exp")
 SCORE_SHAPED = ("Bias", "dBias", "Dropout_mask", "RNG_DUMP")
 ALL, FORWARD, BACKWARD = "f16 f8 b16 b8", "f16 f8", "b16 b8"  # forms: forward or backward, in 16 or 8 bits
@@ -29,7 +29,7 @@ NEWER_OPTIONS = ("unfuse_fma", "stats_use_log2")
 # What it takes too, but AUTO leaves to the pattern.
 SCORE_FIELDS = ("Bias", "Seed", "Offset", "RNG_DUMP", "Max", "Sum_exp", "alibi_mask", "dropout_probability", "score_mod")
 
-_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8")
+_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8", "SDPA_MXFP8_BACKWARD")
 _DEFAULTS = {field.name: field.default for tag in _TAGS for field in OPERATIONS[tag].fields}
 _UNIFIED_PORTS = {field.name: field.since for field in operation_of(UnifiedAttributes).fields}
 _UNIFIED_PORTS |= dict.fromkeys(("left_bound", "right_bound"), 92100)
@@ -117,7 +117,7 @@ class Problem(SimpleNamespace):
     def only_unified(self) -> str | None:
         """The first thing that nothing but the unified operation can do."""
         given = [name for name in ("CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", *NEWER_OPTIONS) if getattr(self, name)]
-        return given[0] if given else "MXFP8" if self.is_block_scaled else self.multiplied()
+        return given[0] if given else self.multiplied()
 
     def multiplied(self) -> str | None:
         ports = [port for port in self.ragged if getattr(self, port).get_ragged_offset_multiplier() != 1]
@@ -129,7 +129,8 @@ class Problem(SimpleNamespace):
         if self.implementation is AttentionImplementation.AUTO:
             is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8 or self.dynamic_shapes)
             is_plain &= not any(getattr(self, x) for x in SCORE_FIELDS)
-            return bool(self.only_unified()) or (is_plain and self.beyond_unified() is None)
+            is_preferred = is_plain or self.is_block_scaled or bool(self.Block_mask)
+            return bool(self.only_unified()) or (is_preferred and self.beyond_unified() is None)
         return self.implementation is AttentionImplementation.UNIFIED
 
     @property

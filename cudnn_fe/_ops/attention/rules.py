@@ -164,9 +164,9 @@ RULES = [
 
     # FP8
     Rule("f8 b8", lambda p: p.sm < 90, "FP8 attention needs sm90 or later, not sm{p.sm}; use 16-bit data"),
-    Rule("f8", lambda p: p.is_block_scaled and p.sm not in BLACKWELL, "MXFP8 runs only on sm10x, not sm{p.sm}"),
-    Rule("f8", lambda p: p.is_block_scaled and (p.ragged or p.has_dropout),
-         "MXFP8 takes no ragged tensors and no dropout; pad them, or use 16-bit data"),
+    Rule("f8 b8", lambda p: p.is_block_scaled and p.sm not in BLACKWELL, "MXFP8 runs only on sm10x, not sm{p.sm}"),
+    Rule("f8 b8", lambda p: p.is_block_scaled and (p.ragged or p.has_dropout or p.Bias),
+         "MXFP8 takes no ragged tensors, dropout or bias; pad them, or use 16-bit data"),
     Rule("f8", lambda p: p.Bias, "FP8 forward takes no bias; use 16-bit data"),
     Rule("f8", lambda p: p.s_q == 1, "on sm{p.sm} FP8 has no kernel for one query; declare two, and give lengths of 1 "
          "with padding_mask", HOPPER, before=92000),

@@ -49,6 +49,12 @@ def scaled(g: Any, x: Tensor, *factors: Tensor | float | None) -> Tensor:
     return x
 
 
+def dequantized(g: Any, x: Tensor, descale: Tensor) -> Tensor:
+    """cuDNN wants this block size whichever axis has the blocks."""
+    result: Tensor = g.block_scale_dequantize(x, descale, block_size=[1, 32])
+    return result.set_data_type(FLOAT)
+
+
 def typed(data_type: DataType, method: Any, *operands: Any, **options: Any) -> Tensor:
     """A pointwise operation that computes in and results in one type."""
     result: Tensor = method(*operands, compute_data_type=data_type, **options)
@@ -69,8 +75,11 @@ def alibi_slopes(heads: int) -> list[float]:
 
 def scores(g: Any, p: Problem, keys: Tensor, values: list[Tensor]) -> Tensor:
     """Q times the transposed keys, with all but the band. `values` collects what the score modifier computes."""
-    s: Tensor = g.matmul(p.Q, keys, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
-    s = modified(g, p, scaled(g, s, p.Attn_scale, p.Descale_Q, p.Descale_K), values)
+    queries, descales = p.Q, [p.Descale_Q, p.Descale_K]
+    if p.is_block_scaled:
+        queries, keys, descales = dequantized(g, p.Q, p.Descale_Q), dequantized(g, keys, transposed(p.Descale_K)), []
+    s: Tensor = g.matmul(queries, keys, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
+    s = modified(g, p, scaled(g, s, p.Attn_scale, *descales), values)
     if p.padding_mask:
         row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
         inside = typed(BOOLEAN, g.cmp_lt, row, p.SEQ_LEN_Q), typed(BOOLEAN, g.cmp_lt, column, p.SEQ_LEN_KV)

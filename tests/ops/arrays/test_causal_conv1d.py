@@ -17,6 +17,25 @@ def test_the_reference(length, width, has_bias):
     assert_reference(g, [x, weight, *bias], {y: expected})
 
 
+@pytest.mark.parametrize(("length", "width"), [(9, 4), (1, 3), (5, 1), (7, 16)])
+def test_backward_against_autograd(length, width):
+    dy, x, weight, bias = (torch.randn(dim, dtype=torch.double) for dim in [(2, 3, length)] * 2 + [(3, width), 3])
+    g, leaves = exact_graph(), [array.clone().requires_grad_() for array in (x, weight, bias)]
+    gradients = g.causal_conv1d_backward(*(g.tensor(array.shape) for array in (dy, x, weight)))
+    y = torch.conv1d(leaves[0], leaves[1][:, None], leaves[2], padding=width - 1, groups=3)[..., :length]
+    assert [result.shape for result in gradients] == [leaf.shape for leaf in leaves]
+    assert_reference(g, [dy, x, weight], dict(zip(gradients, torch.autograd.grad(y, leaves, dy), strict=True)))
+
+
+@pytest.mark.parametrize(("dim", "width"), [([2, 5, 37], 4), ([1, 1, 1], 2)])
+def test_backward_in_our_kernels(device, dim, width):
+    g = fe.Graph(io_data_type=HALF, device=device)
+    gradients = g.causal_conv1d_backward(g.tensor(dim), g.tensor(dim), g.tensor([dim[1], width]))
+    if device != 0:
+        assert_kernels_right(g, gradients, source=width == 4)
+    assert [x.data_type.name for x in verify(g, gradients).outputs] == ["HALF", "FLOAT", "FLOAT"]
+
+
 def layer(device, dim, width, data_type=HALF):
     g = fe.Graph(io_data_type=data_type, device=device)
     return g, [g.swish(g.causal_conv1d(g.tensor(dim), g.tensor([dim[1], width]), g.tensor([dim[1]])))]
