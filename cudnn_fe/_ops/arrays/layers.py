@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cudnn_fe._graph.registry import Subgraph
     from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 
+_MOST_TAPS_WRITTEN_OUT = 8  # a wider filter is a sum over windows, which stores no terms
+
 
 @graph_method
 def linear(self: Subgraph, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -68,59 +70,51 @@ def causal_conv1d(self: Subgraph, x: Tensor, weight: Tensor, bias: Tensor | None
 
     There are zeros before the start. `bias` has C values.
     """
-    delays = _delays(x, weight)
+    data_type, wide = _types_of_a_filter(self, x, weight)
     if bias is not None and prod(shape_of(bias, "bias")) != x.shape[1]:
         raise InvalidGraphError(f"x has {x.shape[1]} channels, but bias has dims {list(bias.shape)}")
-    data_type, wide = _types_of_a_filter(self, x)
-    terms = [_delayed(self, x, delay) * weight[:, -1 - delay, None] for delay in delays]
-    return _total(terms, wide, None if bias is None else bias.reshape(-1, 1)).set_data_type(data_type)
+    y = _filtered(self, x, weight, wide)
+    return (y if bias is None else y + bias.reshape(-1, 1)).set_data_type(data_type)
 
 
 @graph_method
 def causal_conv1d_backward(self: Subgraph, dy: Tensor, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The gradients of the x, weight and bias of `causal_conv1d`. The last two are FLOAT, or DOUBLE as x is."""
-    delays = _delays(x, weight)
+    data_type, wide = _types_of_a_filter(self, x, weight)
     if shape_of(dy, "dy") != x.shape:
         raise InvalidGraphError(f"dy has dims {list(dy.shape)}, where those of x, {list(x.shape)}, are needed")
-    data_type, wide = _types_of_a_filter(self, x)
-
-    def by_channel(terms: Tensor) -> Tensor:
-        return terms.set_data_type(wide).sum((0, 2), keepdims=True).set_data_type(wide)
-
-    dx = _total([_delayed(self, dy, -delay) * weight[:, -1 - delay, None] for delay in delays], wide)
-    taps = self.concatenate([by_channel(dy * _delayed(self, x, delay)) for delay in reversed(delays)], axis=2)
-    dweight = self.pad(taps.set_data_type(wide)[0], ((0, 0), (weight.shape[1] - len(delays), 0)))
-    return dx.set_data_type(data_type), dweight.set_data_type(wide), by_channel(self.identity(dy)).reshape(-1)
+    dx = _filtered(self, dy, weight, wide, looks_ahead=True).set_data_type(data_type)
+    terms = (_windows(self, x, weight.shape[1]) * dy[:, :, None], self.identity(dy))
+    dweight, dbias = (term.set_data_type(wide).sum((0, -1)).set_data_type(wide) for term in terms)
+    return dx, dweight, dbias
 
 
-def _delays(x: Tensor, weight: Tensor) -> range:
-    """Of the taps that meet x at all."""
+def _types_of_a_filter(g: Subgraph, x: Tensor, weight: Tensor) -> tuple[DataType | None, DataType]:
+    """That of its result, and that of its sums, whatever the graph's intermediates are."""
     shape, taps = shape_of(x), shape_of(weight, "weight")
     if len(shape) != 3 or len(taps) != 2 or taps[0] != shape[1]:
         raise InvalidGraphError(
             f"causal_conv1d takes x of (N, C, length) and weight of (C, width), not {list(shape)} and {list(taps)}"
         )
-    return range(min(taps[1], shape[2]))
-
-
-def _types_of_a_filter(g: Subgraph, x: Tensor) -> tuple[DataType | None, DataType]:
-    """That of its result, and that of its sums, whatever the graph's intermediates are."""
     data_type, compute_type = result_types(g, x, "real")
     return data_type, DataType.DOUBLE if compute_type is DataType.DOUBLE else DataType.FLOAT
 
 
-def _delayed(g: Subgraph, x: Tensor, delay: int) -> Tensor:
-    """Moved along its last axis, with zeros coming in. A negative delay looks ahead."""
-    if not delay:
-        return x
-    kept, zeros = (x[..., :-delay], (delay, 0)) if delay > 0 else (x[..., -delay:], (0, -delay))
-    return g.pad(kept, ((0, 0), (0, 0), zeros))
-
-
-def _total(terms: list[Tensor], wide: DataType, start: Tensor | None = None) -> Tensor:
-    for term in terms:
-        term.set_data_type(wide)
-    total, *others = terms if start is None else [start, *terms]
-    for term in others:
+def _filtered(g: Subgraph, x: Tensor, weight: Tensor, wide: DataType, looks_ahead: bool = False) -> Tensor:
+    width = weight.shape[1]
+    if width > _MOST_TAPS_WRITTEN_OUT:
+        return (_windows(g, x, width, looks_ahead) * weight[..., None]).set_data_type(wide).sum(2).set_data_type(wide)
+    total = (x * weight[:, -1, None]).set_data_type(wide)
+    for delay in range(1, min(width, x.shape[2])):
+        kept, zeros = (x[..., delay:], (0, delay)) if looks_ahead else (x[..., :-delay], (delay, 0))
+        term = (g.pad(kept, ((0, 0), (0, 0), zeros)) * weight[:, -1 - delay, None]).set_data_type(wide)
         total = (total + term).set_data_type(wide)
     return total
+
+
+def _windows(g: Subgraph, x: Tensor, width: int, looks_ahead: bool = False) -> Tensor:
+    """(N, C, width, length), with what each tap meets at each position."""
+    (batch, channels, length), taps = x.shape, g.arange(width)[:, None]
+    places = (width - 1 - taps if looks_ahead else taps) + g.arange(length)
+    padded = g.pad(x, ((0, 0), (0, 0), (0, width - 1) if looks_ahead else (width - 1, 0)))[:, :, None]
+    return g.gather(padded.expand(batch, channels, width, -1), 3, places.expand(batch, channels, width, length))

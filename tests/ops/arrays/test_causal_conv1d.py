@@ -27,7 +27,7 @@ def test_backward_against_autograd(length, width):
     assert_reference(g, [dy, x, weight], dict(zip(gradients, torch.autograd.grad(y, leaves, dy), strict=True)))
 
 
-@pytest.mark.parametrize(("dim", "width"), [([2, 5, 37], 4), ([1, 1, 1], 2)])
+@pytest.mark.parametrize(("dim", "width"), [([2, 5, 37], 4), ([1, 1, 1], 2), ([1, 3, 21], 16)])
 def test_backward_in_our_kernels(device, dim, width):
     g = fe.Graph(io_data_type=HALF, device=device)
     gradients = g.causal_conv1d_backward(g.tensor(dim), g.tensor(dim), g.tensor([dim[1], width]))
