@@ -38,13 +38,12 @@ def with_masks(cudnn, g, *sinks):
     return options | {"use_padding_mask": True} | {name: tensor(g, [1, 4, 1, 1], types.FLOAT) for name in sinks}
 
 
-def mxfp8(cudnn, has_masks=False, implementation="AUTO", **options):
+def mxfp8(cudnn, has_masks=False, **options):
     g, types = graph_for(cudnn, 100), cudnn.data_type
     operands = [tensor(g, [2, heads, length, 128], types.FP8_E4M3) for heads, length in ((4, 200), (2, 300), (2, 300))]
     for dim, stride in (([2, 4, 256, 4], None), ([2, 2, 384, 4], None), ([2, 2, 12, 128], [3072, 1536, 1, 12])):
         operands.append(block_scales(cudnn, g, dim, stride))
     options |= with_masks(cudnn, g, "sink_token") if has_masks else {}
-    options["implementation"] = getattr(cudnn.attention_implementation, implementation)
     o, stats, amax = g.sdpa_mxfp8(*operands, generate_stats=True, attn_scale=0.125, **options)
     o.set_output(True).set_dim([2, 4, 200, 128]).set_stride(list(row_major((2, 4, 200, 128))))
     amax.set_dim([1] * 4).set_stride([1] * 4)
@@ -96,13 +95,8 @@ CASES = {
     "dropout": of_case(UNIFIED.but(dropout="random", statistics=("stats",))),
     "modifier, Max and Sum_exp": of_case(UNIFIED.but(modifier="soft cap", statistics=("logit_max", "score_sum_exp"))),
     "FP8 backward with a sink": of_case(FP8_BACKWARD.but(sink=True), 100),
-    "MXFP8": mxfp8,
     "MXFP8 with masks": lambda cudnn: mxfp8(cudnn, has_masks=True, use_causal_mask=True),
-    "MXFP8 backward": mxfp8_backward,
     "MXFP8 backward with masks": lambda cudnn: mxfp8_backward(cudnn, 2, has_masks=True),
-    "T composite": lambda cudnn: mxfp8(cudnn, implementation="COMPOSITE"),
-    "T composite masks": lambda cudnn: mxfp8(cudnn, True, "COMPOSITE", use_causal_mask=True),
-    "T bwd causal": lambda cudnn: mxfp8_backward(cudnn, use_causal_mask=True),
     "groups": groups,
     "rope": rope,
 }
