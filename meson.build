@@ -27,8 +27,8 @@ extensions = {
   'compat': ['_execution', '_handles'],
 }
 
-# Bounds stay checked, since no misuse from Python may crash the interpreter.
-directives = ['language_level=3', 'binding=True', 'annotation_typing=False']
+# Bounds stay checked, since no misuse from Python may crash the interpreter. Shared state relies on the GIL.
+directives = ['language_level=3', 'binding=True', 'annotation_typing=False', 'freethreading_compatible=False']
 if get_option('debug')
   directives += ['nonecheck=True', 'overflowcheck=True']
 endif

@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._backend.errors import ArgumentTypeError, BindingError
+from cudnn_fe._backend.errors import ArgumentTypeError, BindingError, NotSupportedError
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -102,6 +102,8 @@ def numpy_type(data_type: DataType, names: dict[DataType, str] = ARRAY_NAMES) ->
     import numpy
 
     name = names[data_type]
+    if data_type is DataType.FP8_E5M3 and not hasattr(ml_dtypes, name):
+        raise NotSupportedError(f"ml_dtypes {ml_dtypes.__version__} has no {name} for {data_type.name}; upgrade it")
     return numpy.dtype(getattr(ml_dtypes, name, name))
 
 

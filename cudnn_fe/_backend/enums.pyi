@@ -26,6 +26,7 @@ class DataType(Enum):
     INT4 = 17
     BYTE_BOOLEAN = 22
     UINT32 = 19
+    FP8_E5M3 = 23
 
 class TensorReordering(Enum):
     NONE = 0

@@ -19,7 +19,9 @@ _ADDED = ["SDPA_FP8", "MOE_GROUPED_MATMUL_BWD", "ROPE", "ROPE_BWD", "SDPA_MXFP8"
 if TYPE_CHECKING:
     NodeType = Any
 else:
-    NodeType = Enum("NodeType", sorted({tag.replace("BACKWARD", "BWD") for tag in operation_tags()} - {*_ADDED}) + _ADDED)
+    NodeType = Enum(
+        "NodeType", sorted({tag.replace("BACKWARD", "BWD") for tag in operation_tags()} - {*_ADDED}) + _ADDED
+    )
 
 
 @dataclass(frozen=True)

@@ -206,7 +206,9 @@ def test_the_default_device_is_the_gpu_or_an_error_that_says_what_to_do():
             g.compile()
 
 
-@pytest.mark.parametrize(("name", "since"), [("FP8_E8M0", "9.7.0"), ("FP4_E2M1", "9.7.0"), ("INT4", "9.11.0"), ("FP8_E5M3", "9.26.0")])
+@pytest.mark.parametrize(
+    ("name", "since"), [("FP8_E8M0", "9.7.0"), ("FP4_E2M1", "9.7.0"), ("INT4", "9.11.0"), ("FP8_E5M3", "9.26.0")]
+)
 def test_a_type_that_an_older_cudnn_would_crash_on(name, since):
     g, target = fe.Graph(io_data_type=fe.DataType[name]), Target(90, 90100)
     g.relu(g.tensor([1, 8, 8])).set_output(True)

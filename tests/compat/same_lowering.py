@@ -3,13 +3,13 @@
 import json
 import sys
 
-from attention_cases import Case
+from attention_cases import NEWER_UNIFIED, Case
 from attention_peer import define_in_peer
 from compat_support import LIBRARIES, library, ours
 from newer_cudnn import lowered
 from support import profile, row_major
+from test_mxfp8 import engine_of_the_pattern
 
-UNIFIED = Case(implementation="UNIFIED")
 FP8_BACKWARD = Case(backward=True, data_type="FP8_E4M3", d_qk=128, d_v=128, s_q=128, s_kv=128)
 
 
@@ -78,6 +78,15 @@ def groups(cudnn):
     return g
 
 
+def gradient_of_experts(cudnn):
+    """Only cuDNN for CUDA 13 has an engine, so this gives the engines that it would try."""
+    g, types = graph_for(cudnn, 90), cudnn.data_type
+    operands = [tensor(g, [1, 256, size], types.HALF) for size in (64, 128)]
+    y = g.moe_grouped_matmul_bwd(*operands, tensor(g, [4, 1, 1], types.INT32)).set_output(True)
+    g.validate(), g.build_operation_graph()
+    return y.get_dim(), y.get_stride(), g.get_engine_count()
+
+
 def rope(cudnn):
     g, types, dim = graph_for(cudnn, 90), cudnn.data_type, [2, 4, 64, 64]
     freqs = tensor(g, [64, 1, 1, 32], types.FLOAT)
@@ -91,9 +100,7 @@ def rope(cudnn):
 
 
 CASES = {
-    "bias and ALiBi": of_case(UNIFIED.but(bias="hqk", alibi=True, right=0)),
-    "dropout": of_case(UNIFIED.but(dropout="random", statistics=("stats",))),
-    "modifier, Max and Sum_exp": of_case(UNIFIED.but(modifier="soft cap", statistics=("logit_max", "score_sum_exp"))),
+    **{name: of_case(c) for name, (_, c) in NEWER_UNIFIED.items()},
     "FP8 backward with a sink": of_case(FP8_BACKWARD.but(sink=True), 100),
     "MXFP8 with masks": lambda cudnn: mxfp8(cudnn, has_masks=True, use_causal_mask=True),
     "MXFP8 backward with masks": lambda cudnn: mxfp8_backward(cudnn, 2, has_masks=True),
@@ -105,7 +112,9 @@ CASES = {
 def in_any_order(value):
     """cuDNN lists operations in any order that their dataflow allows. The peer calls some virtual FP8 tensors FLOAT."""
     if isinstance(value, dict):
-        value = value | {"dataType": "CUDNN_DATA_FLOAT"} if value.get("isVirtual") and "FP8" in value["dataType"] else value
+        value = (
+            value | {"dataType": "CUDNN_DATA_FLOAT"} if value.get("isVirtual") and "FP8" in value["dataType"] else value
+        )
         return {key: in_any_order(x) for key, x in value.items()}
     if isinstance(value, list) and value and isinstance(value[0], dict):
         return sorted(map(in_any_order, value), key=json.dumps)
@@ -116,4 +125,5 @@ def main():
     results = {}
     for name, define in CASES.items():
         results[name] = [[in_any_order(x) for x in lowered(cudnn, define(cudnn))] for cudnn in map(library, LIBRARIES)]
-    json.dump(results, sys.stdout)
+    results["gradient of experts"] = [gradient_of_experts(library(name)) for name in LIBRARIES]
+    json.dump({"results": results, "pattern of MXFP8": engine_of_the_pattern()}, sys.stdout)

@@ -131,7 +131,9 @@ def test_enforce_precompiled():
 
 @pytest.mark.parametrize(("is_channels_last", "activation"), [(False, 1), (True, 0)])
 def test_the_plan_of_a_causal_convolution(is_channels_last, activation):
-    plan = _causal.forward_plan(profile(), layer := _causal.Layer(is_channels_last, 2, 3, 9, 4, FLOAT.value, activation))
+    plan = _causal.forward_plan(
+        profile(), layer := _causal.Layer(is_channels_last, 2, 3, 9, 4, FLOAT.value, activation)
+    )
     x, weight, bias = (torch.randn(tensor.dim) for tensor in plan.inputs)
     expected = torch.conv1d(x, weight[:, None], bias, padding=3, groups=3)[..., :9]
     results = interpret(scheduled(plan.graph), dict(zip(plan.inputs, (x, weight, bias), strict=True)))
@@ -154,7 +156,9 @@ def test_the_plan_of_its_gradients(is_channels_last, activation):
     plan = _causal.backward_plan(profile(), layer, FLOAT.value)
     x, weight, dy, *sums, bias = arrays = [torch.randn(tensor.dim) for tensor in plan.inputs[:5]] + [torch.randn(3)]
     results = interpret(scheduled(plan.graph), dict(zip(plan.inputs, arrays, strict=False)))
-    for y, start, gradient in zip(plan.outputs, [0, *sums], causal_gradients(x, weight, bias, dy, activation), strict=True):
+    for y, start, gradient in zip(
+        plan.outputs, [0, *sums], causal_gradients(x, weight, bias, dy, activation), strict=True
+    ):
         assert_close(results[y], start + gradient, FLOAT, 1e-5)
     assert [y.stride for y in plan.outputs] == [plan.inputs[index].stride for index in (0, 1, 4)]
     addresses = [index << 30 for index in range(1, len(plan.inputs) + 2)]

@@ -30,8 +30,8 @@ def with_the_newest_wheel(tmp_path, module):
 
 def test_the_newest_operations_are_lowered_as_by_the_peer(tmp_path):
     found = with_the_newest_wheel(tmp_path, "same_lowering")
-    assert len(found) == 8
-    for name, (mine, theirs) in found.items():
+    assert len(found["results"]) == 9 and found["pattern of MXFP8"] == 3
+    for name, (mine, theirs) in found["results"].items():
         assert mine == theirs and mine[1], name
 
 

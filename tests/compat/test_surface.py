@@ -57,7 +57,9 @@ def test_what_flashinfer_asks_of_a_graph():
     assert weakref.ref(g)().mark and ours.knob_type(int(ours.knob_type.STAGES)) is ours.knob_type.STAGES
 
 
-@pytest.mark.parametrize(("name", "reason"), [("gdn", "own kernels"), ("fft_causal_conv1d_forward", "outside its graph")])
+@pytest.mark.parametrize(
+    ("name", "reason"), [("gdn", "own kernels"), ("fft_causal_conv1d_forward", "outside its graph")]
+)
 def test_what_is_absent_says_why(name, reason):
     assert not hasattr(ours.pygraph(), name) and not hasattr(ours, name)
     with pytest.raises(ours.cudnnGraphNotSupportedError, match=reason):

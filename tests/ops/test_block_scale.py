@@ -89,10 +89,11 @@ def test_the_reference_of_mxfp8_against_pytorch():
     assert_reference(g, [x.reshape(3, 64)], expected, 0)
 
 
-def test_nvfp4_scales_never_let_a_value_saturate():
-    g, values = fe.Graph(io_data_type=FLOAT), np.random.default_rng(0).standard_normal((50, 16)).astype(np.float32)
+@pytest.mark.parametrize(("scale_type", "size"), [(Type.FP8_E4M3, 1), (Type.FP8_E5M3, 1e4)])
+def test_nvfp4_scales_never_let_a_value_saturate(scale_type, size):
+    g, values = fe.Graph(io_data_type=FLOAT), np.random.default_rng(0).normal(0, size, (50, 16)).astype(np.float32)
     y, scale = g.block_scale_quantize(x := g.tensor(values.shape), block_size=16)
-    y.set_data_type(Type.FP4_E2M1), scale.set_data_type(Type.FP8_E4M3)
+    y.set_data_type(Type.FP4_E2M1), scale.set_data_type(scale_type)
     largest = np.abs(values).max(1, keepdims=True) / fe.reference.evaluate(g, {x: values})[scale].astype(np.float32)
     assert 6 / 1.125 <= largest.min() <= largest.max() <= 6
 

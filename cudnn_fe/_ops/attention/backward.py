@@ -128,7 +128,9 @@ def block_scaled(g: Any, p: Problem) -> None:
     do, values = dequantized(g, p.dO, p.Descale_dO), dequantized(g, transposed(p.V), transposed(p.Descale_V))
     ds = g.matmul(do, values, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
     ds = scaled(g, g.sub(ds, dot), weights, p.Attn_scale)
-    g.matmul(ds, dequantized(g, p.K_T, by_tiles(p.Descale_K_T)), m_override=p.SEQ_LEN_Q, k_override=p.SEQ_LEN_KV, c=p.dQ)
+    g.matmul(
+        ds, dequantized(g, p.K_T, by_tiles(p.Descale_K_T)), m_override=p.SEQ_LEN_Q, k_override=p.SEQ_LEN_KV, c=p.dQ
+    )
     key_gradient(g, p, flipped(g, p, ds, FLOAT), dequantized(g, p.Q_T, by_tiles(p.Descale_Q_T)), p.dK)
     for gradient, amax in ((p.dQ, p.Amax_dQ), (p.dK, p.Amax_dK), (p.dV, p.Amax_dV)):
         reduced(g, gradient, "AMAX", amax)

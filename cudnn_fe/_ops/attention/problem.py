@@ -27,7 +27,17 @@ NEWER_PORTS = (
 )
 NEWER_OPTIONS = ("unfuse_fma", "stats_use_log2")
 # What it takes too, but AUTO leaves to the pattern.
-SCORE_FIELDS = ("Bias", "Seed", "Offset", "RNG_DUMP", "Max", "Sum_exp", "alibi_mask", "dropout_probability", "score_mod")
+SCORE_FIELDS = (
+    "Bias",
+    "Seed",
+    "Offset",
+    "RNG_DUMP",
+    "Max",
+    "Sum_exp",
+    "alibi_mask",
+    "dropout_probability",
+    "score_mod",
+)
 
 _TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8", "SDPA_MXFP8_BACKWARD")
 _DEFAULTS = {field.name: field.default for tag in _TAGS for field in OPERATIONS[tag].fields}

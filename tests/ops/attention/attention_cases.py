@@ -99,6 +99,15 @@ class Case:
         return [max(n, 1) for n in len_q] if self.is_fp8 and self.ragged else len_q, len_kv  # where a 0 faults
 
 
+UNIFIED = Case(implementation="UNIFIED", s_q=70, s_kv=77)
+# name: (the first cuDNN whose unified operation has it, a case)
+NEWER_UNIFIED = {
+    "bias and ALiBi": (92100, UNIFIED.but(bias="hqk", alibi=True, right=0)),
+    "dropout": (92800, UNIFIED.but(dropout="random", statistics=("stats",))),
+    "modifier, Max and Sum_exp": (92100, UNIFIED.but(modifier="soft cap", statistics=("logit_max", "score_sum_exp"))),
+}
+
+
 def random_case(seed, sm=90, longest=300):
     """A configuration that the GPU supports. The features are drawn first, and then those that clash are dropped."""
     rng = random.Random(seed)

@@ -4,11 +4,12 @@ import os
 
 import pytest
 import torch
-from attention_cases import DROP, Case, define, random_case
+from attention_cases import DROP, NEWER_UNIFIED, Case, define, random_case
 from attention_memory import Memory
 from attention_oracle import mismatches, random_data, solve, visible
 
 import cudnn_fe as fe
+from cudnn_fe._backend.library import cudnn_version
 
 pytestmark = pytest.mark.gpu
 
@@ -85,6 +86,17 @@ def check(c, edit=None):
 @pytest.mark.parametrize("name", CHOSEN)
 def test_chosen(name):
     check(CHOSEN[name])
+
+
+@pytest.mark.quick(len(NEWER_UNIFIED))
+@pytest.mark.parametrize("name", NEWER_UNIFIED)
+def test_the_unified_operation_of_a_newer_cudnn(name):
+    since, c = NEWER_UNIFIED[name]
+    if cudnn_version() >= since:
+        check(c)
+    else:
+        with pytest.raises(fe.NotSupportedError, match="the UNIFIED implementation excludes"):
+            define(c, 0)[0].compile()
 
 
 @pytest.mark.parametrize("c", [Case(), Case(s_q=1), Case(backward=True, dbias=True)], ids=repr)

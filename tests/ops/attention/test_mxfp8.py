@@ -94,11 +94,8 @@ def test_rules(index, change, message):
     assert_invalid(lambda g: (forward(g), change(g.tensors[index])), message)
 
 
-def built():
-    """For a newer cuDNN: the engine that `compile` finds for each form."""
-    names = []
-    for define in (lambda g: forward(g, implementation=fe.AttentionImplementation.COMPOSITE), backward):
-        define(g := fe.Graph(io_data_type=BFLOAT16, device=profile(100)))
-        plan = g.compile()
-        names.append(fe.Plan.from_bytes(plan.to_bytes(), device=profile(100)).engine)
-    return names
+def engine_of_the_pattern():
+    """For the test with the newest cuDNN."""
+    g = fe.Graph(io_data_type=BFLOAT16, device=profile(100))
+    forward(g, implementation=fe.AttentionImplementation.COMPOSITE)
+    return fe.Plan.from_bytes(g.compile().to_bytes(), device=profile(100)).engine
