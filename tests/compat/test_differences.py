@@ -76,7 +76,7 @@ def of_arguments(mine, theirs):
 
 def is_alike(theirs, mine):
     """The peer's Python layer has None for "not given", where its compiled one has the default itself."""
-    return mine is not None and theirs in ("None", mine) or theirs.endswith(f".{mine}")
+    return (mine is not None and theirs in ("None", mine)) or theirs.endswith(f".{mine}")
 
 
 def differences(mine, theirs):

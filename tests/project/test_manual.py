@@ -98,10 +98,32 @@ def test_score_modifiers(run):
 
 
 @pytest.mark.gpu
-@sample("docs/builds.md")
+@sample("docs/builds.md", 1)
 def test_the_decorator(run):
     q, k, v = (random(1, 4, 50, 64) for _ in "qkv")
     assert_near(run(q=q, k=k, v=v)["o"], causal_attention((q, k, v), 0.125))
+
+
+@pytest.mark.cudnn
+@sample("docs/builds.md")
+def test_a_second_build_is_a_hit(run, since):
+    names = run()
+    assert since() == (1, 0, 1) and names["first"].name == names["second"].name
+
+
+@sample("docs/operations.md")
+def test_two_operations(run):
+    names = run()
+    x, weight, bias, w = map(torch.tensor, names["arrays"].values())
+    assert_near(torch.tensor(names["y_array"]), F.layer_norm(x, [64], weight[0], bias[0]) @ w)
+
+
+@pytest.mark.cudnn
+@pytest.mark.releases(since=91900, before=92000)
+@sample("docs/faults.md")
+def test_a_fault(run):
+    names = run()
+    assert "(the fault " in names["reason"] and "+" in names["plan"].name
 
 
 @pytest.mark.gpu
@@ -113,6 +135,13 @@ def test_json(run):
 
 @pytest.mark.gpu
 @sample("docs/migration.md")
+def test_a_program_of_the_peers(run):
+    x, w, y = map(run().get, "xwy")
+    assert_near(y, x.float() @ w.float())
+
+
+@pytest.mark.gpu
+@sample("docs/migration.md", 1)
 def test_compiling_a_pygraph(run):
     graph = compat.pygraph("g", compat.data_type.HALF, compat.data_type.FLOAT, compat.data_type.FLOAT)
     x, w = random(1, 16, 32), random(1, 32, 8)
