@@ -17,11 +17,11 @@ from cudnn_fe._ops.attention.steps import (
     reduced,
     scaled,
     scores,
-    stored,
     swapped,
     transposed,
     virtual,
 )
+from cudnn_fe._ops.attention.terms import stored
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -71,7 +71,7 @@ cdef class UnifiedNode(Node):
 
     cdef tuple modified_scores(self):
         """The scores before and after the modifier, the bias and ALiBi, and the nodes between."""
-        from cudnn_fe._ops.attention.steps import modified
+        from cudnn_fe._ops.attention.terms import modified
 
         cdef Builder inner = Subgraph()
         cdef Context context = inner.definition.context

@@ -5,12 +5,10 @@ cuDNN matches these patterns literally: an equivalent arrangement gets a slower 
 
 from __future__ import annotations
 
-import struct
-
 from cudnn_fe._backend.enums import DataType, ReductionMode, RngDistribution
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import view_of
+from cudnn_fe._ops.attention.terms import modified, typed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,24 +53,6 @@ def dequantized(g: Any, x: Tensor, descale: Tensor) -> Tensor:
     return result.set_data_type(FLOAT)
 
 
-def typed(data_type: DataType, method: Any, *operands: Any, **options: Any) -> Tensor:
-    """A pointwise operation that computes in and results in one type."""
-    result: Tensor = method(*operands, compute_data_type=data_type, **options)
-    return result.set_data_type(data_type)
-
-
-def stored(g: Any, dim: Shape, data_type: DataType, contents: bytes) -> Tensor:
-    """A tensor that the plan keeps on the device."""
-    tensor: Tensor = g.tensor(dim, data_type=data_type)
-    Storage(tensor).contents = contents
-    return tensor
-
-
-def alibi_slopes(heads: int) -> list[float]:
-    n = 1 << heads.bit_length() - 1
-    return [2 ** (-8 * i / n) for i in range(1, n + 1)] + [2 ** (-4 * j / n) for j in range(1, 2 * (heads - n), 2)]
-
-
 def scores(g: Any, p: Problem, keys: Tensor, values: list[Tensor]) -> Tensor:
     """Q times the transposed keys, with all but the band. `values` collects what the score modifier computes."""
     queries, descales = p.Q, [p.Descale_Q, p.Descale_K]
@@ -84,20 +64,6 @@ def scores(g: Any, p: Problem, keys: Tensor, values: list[Tensor]) -> Tensor:
         row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
         inside = typed(BOOLEAN, g.cmp_lt, row, p.SEQ_LEN_Q), typed(BOOLEAN, g.cmp_lt, column, p.SEQ_LEN_KV)
         s = g.binary_select(s, MASKED, typed(BOOLEAN, g.logical_and, *inside))
-    return s
-
-
-def modified(g: Any, p: Any, s: Tensor, values: list[Tensor]) -> Tensor:
-    """`p` is a problem, or the attributes of the unified operation."""
-    if p.score_mod:
-        s = p.score_mod.replay(g, values, s)
-    if p.Bias:
-        s = g.add(s, p.Bias)
-    if p.alibi_mask:
-        row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
-        heads = p.Q.dim[1]
-        slopes = stored(g, (1, heads, 1, 1), FLOAT, struct.pack(f"<{heads}f", *alibi_slopes(heads)))
-        s = g.add(s, g.mul(typed(INT32, g.sub, column, row), slopes))
     return s
 
 

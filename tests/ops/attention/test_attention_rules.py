@@ -2,6 +2,7 @@
 
 import pytest
 from attention_cases import Case, define
+from test_mxfp8 import backward, forward
 
 import cudnn_fe as fe
 from cudnn_fe._cudnn.faults import CheckedFusion
@@ -39,6 +40,16 @@ def multiplied(tensors, a):
 
 def half_cumulative(tensors, a):
     a.set_seq_len_q(None).set_cu_seq_len_q(tensors["q"].get_ragged_offset())
+
+
+def mxfp8(direction, has_bias=False):
+    def graph():
+        direction(g := fe.Graph(io_data_type=fe.DataType.BFLOAT16))
+        if has_bias:
+            definition_of(g).nodes[0].declared.set_bias(g.tensor([1, 1, 70, 135]))
+        return g, {}
+
+    return graph
 
 
 REFUSALS = [
@@ -108,6 +119,8 @@ REFUSALS = [
     refused("sm100 backward is not deterministic", BACKWARD.but(deterministic=True), sm=100, version=91700),
     refused("FP8 backward is not deterministic", FP8_BACKWARD.but(deterministic=True), sm=100, version=91800),
     refused("needs sm90 or later", FP8, sm=89),
+    refused("MXFP8 runs only on sm10x", mxfp8(forward), version=92900),
+    refused("MXFP8 takes no ragged tensors, dropout or bias", mxfp8(backward, has_bias=True), sm=100, version=92900),
     refused("FP8 forward takes no bias", FP8.but(bias="qk"), sm=100),
     refused("no kernel for one query", FP8.but(s_q=1)),
     refused("FP8 backward has no dropout", FP8_BACKWARD.but(dropout="random"), sm=100),
@@ -124,7 +137,7 @@ REFUSALS = [
 
 
 def lowered(c, edit, target):
-    g, tensors = define(c)
+    g, tensors = define(c) if isinstance(c, Case) else c()
     if edit:
         edit(tensors, definition_of(g).nodes[0].declared)
     g.validate()

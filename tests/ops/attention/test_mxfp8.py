@@ -74,11 +74,10 @@ def test_forward_is_one_operation_where_cudnn_has_it(version, tag):
 
 
 @pytest.mark.parametrize("define", [forward, backward])
-@pytest.mark.parametrize(("sm", "version", "message"), [(100, 91900, "needs cuDNN 9.21"), (90, 92900, "only on sm10x")])
-def test_where_it_cannot_run(define, sm, version, message):
+def test_an_older_cudnn_is_told_the_version(define):
     define(g := fe.Graph(io_data_type=BFLOAT16))
-    with pytest.raises(fe.NotSupportedError, match=message):
-        primitives(g, Target(sm, version))
+    with pytest.raises(fe.NotSupportedError, match="needs cuDNN 9.21"):
+        primitives(g, Target(100, 91900))
 
 
 @pytest.mark.parametrize(
