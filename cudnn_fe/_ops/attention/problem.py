@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from cudnn_fe._backend.library import version_text
 from cudnn_fe._graph.attributes import Field, Output, Port, given_fields, operation_of
 from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe._graph.tensor import Tensor_attributes, at_rank, view_of
@@ -113,7 +114,8 @@ class Problem(SimpleNamespace):
         """The first thing that the unified operation cannot do."""
         for name in (*self.ports, *_COMPOSITE_OPTIONS):
             if getattr(self, name) is not _DEFAULTS[name] and _UNIFIED_PORTS.get(name, 1 << 30) > self.version:
-                return name
+                since = _UNIFIED_PORTS.get(name)
+                return f"{name} before cuDNN {version_text(since)}" if since else name
         if self.is_bottom_right and not (self.has_band and self.padding_mask):
             return "BOTTOM_RIGHT without a bound and lengths"
         if self.Q.data_type.name not in ("HALF", "BFLOAT16") and not self.is_fp8:
@@ -137,9 +139,9 @@ class Problem(SimpleNamespace):
     def is_unified(self) -> bool:
         """AUTO leaves all but the plainest to the pattern, which every cuDNN runs, unless something else decides."""
         if self.implementation is AttentionImplementation.AUTO:
-            is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8 or self.dynamic_shapes)
+            is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8)
             is_plain &= not any(getattr(self, x) for x in SCORE_FIELDS)
-            is_preferred = is_plain or self.is_block_scaled or bool(self.Block_mask)
+            is_preferred = (is_plain or self.is_block_scaled or bool(self.Block_mask)) and not self.dynamic_shapes
             return bool(self.only_unified()) or (is_preferred and self.beyond_unified() is None)
         return self.implementation is AttentionImplementation.UNIFIED
 
