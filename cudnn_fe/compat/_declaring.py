@@ -51,12 +51,14 @@ def with_out_dims(*ports: str, refused: Sequence[str] = ()) -> Callable[[Method]
             for keyword in refused:
                 if (value := keywords.pop(keyword, None)) is not None and value is not False:
                     raise own_kernels(f"{keyword} in {method.__name__}")
+            if out_dims is None:
+                return method(*arguments, **keywords)
+            given = out_dims if isinstance(out_dims, dict) else {ports[0]: out_dims}
+            dims = {port: Tensor().set_dim(dim).dim for port, dim in given.items()}  # checked before a node is added
             results = method(*arguments, **keywords)
-            if out_dims is not None:
-                by_port = out_dims if isinstance(out_dims, dict) else {ports[0]: out_dims}
-                for port, result in zip(ports, results if isinstance(results, list) else [results], strict=False):
-                    if result is not None and port in by_port:
-                        result.set_dim(by_port[port])
+            for port, result in zip(ports, results if isinstance(results, list) else [results], strict=False):
+                if result is not None and port in dims:
+                    result.set_dim(dims[port])
             return results
 
         own = signature(method)

@@ -96,6 +96,16 @@ def experts(g):
     return g.moe_grouped_matmul(g.tensor([1, 48, 32]), g.tensor([4, 32, 40]), offsets, **routing)
 
 
+def gradient_of_experts(g):
+    offsets = g.tensor([4, 1, 1], None, fe.DataType.INT32)
+    return g.moe_grouped_matmul_backward(g.tensor([1, 48, 40]), g.tensor([1, 48, 32]), offsets)
+
+
+def sums_of_groups(g):
+    offsets = g.tensor([4, 1, 1], None, fe.DataType.INT32)
+    return g.reduction(g.tensor([1, 48, 40]), offsets, mode=fe.ReductionMode.ADD).set_dim([4, 1, 40])
+
+
 def dequantized(g):
     weights, scales = g.tensor([1, 128, 64], [8192, 1, 128], fe.DataType.INT4), g.tensor([1, 2, 64])
     return g.matmul(g.tensor([1, 32, 128]), g.block_scale_dequantize(weights, scales, block_size=[64, 1]))
@@ -114,6 +124,8 @@ def integers(g):
 
 OTHERS = {
     "experts": experts,
+    "the gradient of experts": gradient_of_experts,
+    "sums of groups": sums_of_groups,
     "blocks of INT4": dequantized,
     "FP8": fp8_product,
     "INT8": integers,

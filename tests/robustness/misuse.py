@@ -106,6 +106,7 @@ class World:
             cudnn.tensor: self.tensor,
             cudnn.Graph: self.wrapper,
             cudnn.Node: lambda: self.pygraph.nodes[0],
+            cudnn.custom_reduction_identity: lambda: cudnn.custom_reduction_identity(cudnn.data_type.FLOAT, 0.0),
             cudnn.device_properties: lambda: self.properties,
         }
         instance = makers.get(kind, kind)()
