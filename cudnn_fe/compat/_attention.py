@@ -348,6 +348,8 @@ class Attention(Declaring):
         if not isinstance(scale, float) and not _is_tensor(scale):
             raise UsageError(f"attn_scale must be a float or a tensor, not {type(scale).__name__} {scale!r:.60}")
         for modifier in options.keys() & {"score_mod", "score_mod_bprop"}:
+            if not callable(options[modifier]):
+                raise UsageError(f"{modifier} must be a function, not {type(options[modifier]).__name__}")
             options[modifier] = self._modifier(options[modifier])
         compute, name = options.pop("compute_data_type", None), options.pop("name")
         results: list[Any] = self._add(method, compute, name, **options)
