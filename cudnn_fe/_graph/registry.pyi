@@ -11,6 +11,7 @@ from cudnn_fe._backend.enums import (
     PointwiseMode,
     ReductionMode,
     ResampleMode,
+    ReshapeMode,
     RngDistribution,
 )
 from cudnn_fe._graph.attributes import Attributes, Field, Operation
@@ -66,6 +67,10 @@ class Subgraph(Builder):
         descale_s: Tensor_attributes | float | None = ...,
         scale_s: Tensor_attributes | float | None = ...,
         scale_o: Tensor_attributes | float | None = ...,
+        seed: Tensor_attributes | float | None = ...,
+        offset: Tensor_attributes | float | None = ...,
+        bias: Tensor_attributes | float | None = ...,
+        score_mod_inputs: Sequence[Tensor_attributes] | None = ...,
         sink_token: Tensor_attributes | float | None = ...,
         masked: Tensor_attributes | float | None = ...,
         left_bound: Tensor_attributes | float | None = ...,
@@ -74,8 +79,14 @@ class Subgraph(Builder):
         stats: Tensor_attributes | None = ...,
         amax_s: Tensor_attributes | None = ...,
         amax_o: Tensor_attributes | None = ...,
+        max: Tensor_attributes | None = ...,
+        sum_exp: Tensor_attributes | None = ...,
+        rng_dump: Tensor_attributes | None = ...,
         name: str | None = ...,
         compute_data_type: DataTypeLike | None = ...,
+        dropout_probability: float | None = ...,
+        alibi_mask: bool | None = ...,
+        score_mod: Any = ...,
         unfuse_fma: bool | None = ...,
         stats_use_log2: bool | None = ...,
         is_bottom_right: bool | None = ...,
@@ -358,6 +369,12 @@ class Subgraph(Builder):
     ) -> tuple[
         Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes
     ]: ...
+    def causal_conv1d(
+        self, x: Tensor_attributes, weight: Tensor_attributes, bias: Tensor_attributes | None = ...
+    ) -> Tensor_attributes: ...
+    def causal_conv1d_backward(
+        self, dy: Tensor_attributes, x: Tensor_attributes, weight: Tensor_attributes
+    ) -> Tensor_attributes: ...
     def ceil(
         self,
         /,
@@ -586,6 +603,12 @@ class Subgraph(Builder):
         compute_data_type: DataTypeLike | None = ...,
         axis: int | None = ...,
         **setters: Any,
+    ) -> Tensor_attributes: ...
+    def custom_reduction(
+        self,
+        inputs: Sequence[Tensor_attributes],
+        reducer: Callable[..., Sequence[Tensor_attributes]],
+        axes: int | Sequence[int],
     ) -> Tensor_attributes: ...
     def dbn_weight(
         self,
@@ -1139,6 +1162,18 @@ class Subgraph(Builder):
         top_k: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
+    def moe_grouped_matmul_backward(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        doutput: Tensor_attributes | float | None = ...,
+        token: Tensor_attributes | float | None = ...,
+        first_token_offset: Tensor_attributes | float | None = ...,
+        dweight: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
     def mul(
         self,
         /,
@@ -1264,6 +1299,7 @@ class Subgraph(Builder):
         /,
         *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
         x: Tensor_attributes | float | None = ...,
+        group_offset: Tensor_attributes | float | None = ...,
         y: Tensor_attributes | None = ...,
         name: str | None = ...,
         compute_data_type: DataTypeLike | None = ...,
@@ -1337,6 +1373,7 @@ class Subgraph(Builder):
         compute_data_type: DataTypeLike | None = ...,
         dim: Sequence[int] | None = ...,
         stride: Sequence[int] | None = ...,
+        reshape_mode: ReshapeMode | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def rmsnorm(
@@ -1384,6 +1421,32 @@ class Subgraph(Builder):
         seed: int | None = ...,
         dim: Sequence[int] | None = ...,
         stride: Sequence[int] | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def rope(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        x: Tensor_attributes | float | None = ...,
+        freqs: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        output_scale: float | None = ...,
+        rope_dim: int | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def rope_backward(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        dy: Tensor_attributes | float | None = ...,
+        freqs: Tensor_attributes | float | None = ...,
+        dx: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        output_scale: float | None = ...,
+        rope_dim: int | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def rsqrt(
@@ -1603,6 +1666,7 @@ class Subgraph(Builder):
         dropout_mask: Tensor_attributes | float | None = ...,
         dropout_scale: Tensor_attributes | float | None = ...,
         dropout_scale_inv: Tensor_attributes | float | None = ...,
+        sink_token: Tensor_attributes | float | None = ...,
         dq: Tensor_attributes | None = ...,
         dk: Tensor_attributes | None = ...,
         dv: Tensor_attributes | None = ...,
@@ -1610,6 +1674,7 @@ class Subgraph(Builder):
         amax_dk: Tensor_attributes | None = ...,
         amax_dv: Tensor_attributes | None = ...,
         amax_dp: Tensor_attributes | None = ...,
+        dsink_token: Tensor_attributes | None = ...,
         name: str | None = ...,
         compute_data_type: DataTypeLike | None = ...,
         padding_mask: bool | None = ...,
@@ -1631,6 +1696,100 @@ class Subgraph(Builder):
         Tensor_attributes,
         Tensor_attributes,
         Tensor_attributes,
+    ]: ...
+    def sdpa_mxfp8(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        q: Tensor_attributes | float | None = ...,
+        k: Tensor_attributes | float | None = ...,
+        v: Tensor_attributes | float | None = ...,
+        descale_q: Tensor_attributes | float | None = ...,
+        descale_k: Tensor_attributes | float | None = ...,
+        descale_v: Tensor_attributes | float | None = ...,
+        attn_scale: Tensor_attributes | float | None = ...,
+        bias: Tensor_attributes | float | None = ...,
+        seq_len_q: Tensor_attributes | float | None = ...,
+        seq_len_kv: Tensor_attributes | float | None = ...,
+        seed: Tensor_attributes | float | None = ...,
+        offset: Tensor_attributes | float | None = ...,
+        dropout_mask: Tensor_attributes | float | None = ...,
+        dropout_scale: Tensor_attributes | float | None = ...,
+        sink_token: Tensor_attributes | float | None = ...,
+        cu_seq_len_q: Tensor_attributes | float | None = ...,
+        cu_seq_len_kv: Tensor_attributes | float | None = ...,
+        o: Tensor_attributes | None = ...,
+        stats: Tensor_attributes | None = ...,
+        amax_o: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        padding_mask: bool | None = ...,
+        causal_mask: bool | None = ...,
+        causal_mask_bottom_right: bool | None = ...,
+        diagonal_alignment: DiagonalAlignment | None = ...,
+        diagonal_band_left_bound: int | None = ...,
+        diagonal_band_right_bound: int | None = ...,
+        dropout_probability: float | None = ...,
+        max_total_seq_len_q: int | None = ...,
+        max_total_seq_len_kv: int | None = ...,
+        generate_stats: bool | None = ...,
+        implementation: AttentionImplementation | None = ...,
+        unfuse_fma: bool | None = ...,
+        **setters: Any,
+    ) -> tuple[Tensor_attributes, Tensor_attributes | Any, Tensor_attributes]: ...
+    def sdpa_mxfp8_backward(
+        self,
+        /,
+        *inputs: Tensor_attributes | Sequence[Tensor_attributes] | float | Attributes | None,
+        q: Tensor_attributes | float | None = ...,
+        k: Tensor_attributes | float | None = ...,
+        v: Tensor_attributes | float | None = ...,
+        o: Tensor_attributes | float | None = ...,
+        do: Tensor_attributes | float | None = ...,
+        stats: Tensor_attributes | float | None = ...,
+        q_t: Tensor_attributes | float | None = ...,
+        k_t: Tensor_attributes | float | None = ...,
+        do_t: Tensor_attributes | float | None = ...,
+        do_f16: Tensor_attributes | float | None = ...,
+        descale_q: Tensor_attributes | float | None = ...,
+        descale_k: Tensor_attributes | float | None = ...,
+        descale_v: Tensor_attributes | float | None = ...,
+        descale_do: Tensor_attributes | float | None = ...,
+        descale_q_t: Tensor_attributes | float | None = ...,
+        descale_k_t: Tensor_attributes | float | None = ...,
+        descale_do_t: Tensor_attributes | float | None = ...,
+        attn_scale: Tensor_attributes | float | None = ...,
+        bias: Tensor_attributes | float | None = ...,
+        seq_len_q: Tensor_attributes | float | None = ...,
+        seq_len_kv: Tensor_attributes | float | None = ...,
+        seed: Tensor_attributes | float | None = ...,
+        offset: Tensor_attributes | float | None = ...,
+        dropout_mask: Tensor_attributes | float | None = ...,
+        dropout_scale: Tensor_attributes | float | None = ...,
+        dropout_scale_inv: Tensor_attributes | float | None = ...,
+        sink_token: Tensor_attributes | float | None = ...,
+        dq: Tensor_attributes | None = ...,
+        dk: Tensor_attributes | None = ...,
+        dv: Tensor_attributes | None = ...,
+        amax_dq: Tensor_attributes | None = ...,
+        amax_dk: Tensor_attributes | None = ...,
+        amax_dv: Tensor_attributes | None = ...,
+        dsink_token: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        padding_mask: bool | None = ...,
+        causal_mask: bool | None = ...,
+        causal_mask_bottom_right: bool | None = ...,
+        diagonal_alignment: DiagonalAlignment | None = ...,
+        diagonal_band_left_bound: int | None = ...,
+        diagonal_band_right_bound: int | None = ...,
+        dropout_probability: float | None = ...,
+        max_total_seq_len_q: int | None = ...,
+        max_total_seq_len_kv: int | None = ...,
+        deterministic_algorithm: bool | None = ...,
+        **setters: Any,
+    ) -> tuple[
+        Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes, Tensor_attributes
     ]: ...
     def sigmoid(
         self,
@@ -1902,6 +2061,17 @@ class Subgraph(Builder):
         elu_alpha: float | None = ...,
         softplus_beta: float | None = ...,
         swish_beta: float | None = ...,
+        **setters: Any,
+    ) -> Tensor_attributes: ...
+    def transpose(
+        self,
+        /,
+        *inputs: Any,
+        x: Tensor_attributes | float | None = ...,
+        y: Tensor_attributes | None = ...,
+        name: str | None = ...,
+        compute_data_type: DataTypeLike | None = ...,
+        permutation: Sequence[int] | None = ...,
         **setters: Any,
     ) -> Tensor_attributes: ...
     def where(

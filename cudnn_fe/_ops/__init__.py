@@ -8,6 +8,7 @@ from cudnn_fe._backend.enums import (
     PointwiseMode,
     ReductionMode,
     ResampleMode,
+    ReshapeMode,
     RngDistribution,
 )
 from cudnn_fe._ops import arrays as arrays
@@ -23,7 +24,12 @@ from cudnn_fe._ops.indexing import (
     Pad_attributes,
     Scatter_attributes,
 )
-from cudnn_fe._ops.matmul import Matmul_attributes, Matmul_fp8_attributes, Moe_grouped_matmul_attributes
+from cudnn_fe._ops.matmul import (
+    Matmul_attributes,
+    Matmul_fp8_attributes,
+    Moe_grouped_matmul_attributes,
+    Moe_grouped_matmul_backward_attributes,
+)
 from cudnn_fe._ops.norm import (
     AdaLayernorm_attributes,
     AdaLayernorm_backward_attributes,
@@ -43,7 +49,13 @@ from cudnn_fe._ops.norm import (
 from cudnn_fe._ops.pointwise import Pointwise_attributes
 from cudnn_fe._ops.reduction import Reduction_attributes, Resample_attributes
 from cudnn_fe._ops.rng import Rng_attributes
-from cudnn_fe._ops.shape import Concatenate_attributes, Reshape_attributes, Slice_attributes
+from cudnn_fe._ops.rope import Rope_attributes, Rope_backward_attributes
+from cudnn_fe._ops.shape import (
+    Concatenate_attributes,
+    Reshape_attributes,
+    Slice_attributes,
+    Transpose_attributes,
+)
 
 __all__ = [
     "AdaLayernorm_attributes",
@@ -75,6 +87,7 @@ __all__ = [
     "Matmul_fp8_attributes",
     "MoeGroupedMatmulMode",
     "Moe_grouped_matmul_attributes",
+    "Moe_grouped_matmul_backward_attributes",
     "NormFwdPhase",
     "Pad_attributes",
     "PaddingMode",
@@ -84,11 +97,15 @@ __all__ = [
     "Reduction_attributes",
     "ResampleMode",
     "Resample_attributes",
+    "ReshapeMode",
     "Reshape_attributes",
     "Rmsnorm_attributes",
     "Rmsnorm_backward_attributes",
     "RngDistribution",
     "Rng_attributes",
+    "Rope_attributes",
+    "Rope_backward_attributes",
     "Scatter_attributes",
     "Slice_attributes",
+    "Transpose_attributes",
 ]

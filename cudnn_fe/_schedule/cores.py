@@ -10,15 +10,16 @@ from math import prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
-from cudnn_fe._schedule.decompose import decomposed, has_meaning
+from cudnn_fe._schedule.decompose import decomposed, has_meaning, rows_of_groups
 from cudnn_fe._schedule.dots import add_dots
 from cudnn_fe._schedule.operations import REALS, Emitter, Op, writers_of
 from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.views import Memory, View, coordinate, fresh, merged_axes
 
 _PRODUCTS = ("MATMUL", "CONV_FPROP", "CONV_DGRAD", "CONV_WGRAD")
-_INTEGERS = (DataType.INT8, DataType.UINT8, DataType.INT32, DataType.INT64, DataType.BOOLEAN, DataType.BYTE_BOOLEAN)
-_NEVER_FACTORS = _INTEGERS[2:]  # cuDNN has no product of these
+# cuDNN has no product of these.
+_NEVER_FACTORS = (DataType.INT32, DataType.UINT32, DataType.INT64, DataType.BOOLEAN, DataType.BYTE_BOOLEAN)
+_INTEGERS = (DataType.INT8, DataType.UINT8, *_NEVER_FACTORS)
 
 
 def assign(ops: Sequence[Op], support: Support) -> list[Op]:
@@ -26,12 +27,14 @@ def assign(ops: Sequence[Op], support: Support) -> list[Op]:
     assigned: list[Op] = []
     writers: dict[Memory, Op] = {}
     for op in ops:
-        prefers_cudnn = op.tag == "BATCHNORM" or op.tag.endswith("_BACKWARD")
+        prefers_cudnn = op.tag == "BATCHNORM" or op.tag.endswith("NORM_BACKWARD")
         core = _Core(op, support, writers)
         if has_meaning(op) and support.is_readable(op) and not (prefers_cudnn and support.accepts(op)):
             core.ops += decomposed(op)
         elif op.tag == "MATMUL" and support.is_readable(op):
             core.matmul(op)
+        elif op.tag == "MOE_GROUPED_MATMUL_BACKWARD" and support.is_readable(op) and not support.accepts(op):
+            core.multiply_groups(*op.views)
         elif not core.add_with_engine(op):
             core.ops.append(op)  # it may still run within a fusion
         assigned += core.ops
@@ -57,6 +60,15 @@ class _Core(Emitter):
             result = self.masked(result, axis, length, op.options.get("padding", 0.0))
         if limits:
             self.copy(result, c)
+
+    def multiply_groups(self, gradient: View, tokens: View, starts: View, c: View) -> None:
+        """A batch of products over all rows. Both factors are masked, so that a NaN stays within its group."""
+        is_inside = rows_of_groups(self, starts, c.dim[0], tokens.dim[1])
+        a, b = (fresh(x.data_type, (c.dim[0], *x.dim[1:]), (2, 1, 0)) for x in (tokens, gradient))
+        for x, masked in ((tokens, a), (gradient, b)):
+            self.pointwise("BINARY_SELECT", x, 0.0, is_inside, out=masked)
+        self.origin = replace(self.origin, tag="MATMUL", inputs=[("a", a), ("b", b)], outputs=[("c", c)])
+        self.multiply(a.shaped((*c.dim[:2], a.dim[1]), (a.stride[0], a.stride[2], a.stride[1])), b, c)
 
     def masked(self, x: View, axis: int, length: View, padding: float) -> View:
         dim, rank = tuple(map(max, length.at_rank(len(x.dim)).dim, x.dim)), len(x.dim)

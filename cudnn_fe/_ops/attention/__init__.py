@@ -5,6 +5,8 @@ from cudnn_fe._ops.attention.declarations import (
     SDPA_attributes,
     SDPA_backward_attributes,
     SDPA_fp8_backward_attributes,
+    SDPA_mxfp8_attributes,
+    SDPA_mxfp8_backward_attributes,
     Softmax_attributes,
 )
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
@@ -20,5 +22,7 @@ __all__ = [
     "SDPA_backward_attributes",
     "SDPA_fp8_attributes",
     "SDPA_fp8_backward_attributes",
+    "SDPA_mxfp8_attributes",
+    "SDPA_mxfp8_backward_attributes",
     "Softmax_attributes",
 ]

@@ -80,7 +80,7 @@ class Masks(Attributes):
 
 
 class ScoreTerms(Attributes):
-    """What FP8 backward lacks. Validation fills Score_mod_inputs with the tensors that the modifiers capture."""
+    """Of plain forward and 16-bit backward. Validation fills Score_mod_inputs with what the modifiers capture."""
 
     SINK_TOKEN = Input(optional=True, since=91300)
     Score_mod_inputs = Input(optional=True, many=True)
@@ -135,6 +135,34 @@ add_method("sdpa", SDPA_attributes, 3, 2, mma_core_mode=DataType.HALF)
 add_method("sdpa_fp8", SDPA_attributes, 9, mma_core_mode=DataType.FP8_E4M3)
 
 
+class BlockScales(Operands):
+    Descale_Q = Input()
+    Descale_K = Input()
+    Descale_V = Input()
+
+
+@operation("SDPA_MXFP8", ForwardNode, since=92100)
+class SDPA_mxfp8_attributes(Masks, BlockScales):
+    """`sdpa` on FP8 data in which each 32 elements share a scale: along the size in Q and K, and the length in V.
+
+    The descales are FP8_E8M0, reordered as F8_128x4. On their last two axes, the one that counts blocks is the fastest
+    and is padded to a multiple of 4, and the other to one of 128. It needs sm10x, and takes no bias or dropout.
+    """
+
+    SINK_TOKEN = Input(optional=True)
+    CU_SEQ_LEN_Q = Input(optional=True, since=92500)
+    CU_SEQ_LEN_KV = Input(optional=True, since=92500)
+    O = Output()  # no-cython-lint
+    Stats = Output(data_type=FLOAT, when=lambda a: a.generate_stats)
+    Amax_O = Output(data_type=FLOAT)
+    generate_stats = Option(bool, default=False)
+    implementation = Option(AttentionImplementation, default=AttentionImplementation.AUTO)
+    unfuse_fma = Option(bool, default=False, since=92500)
+
+
+add_method("sdpa_mxfp8", SDPA_mxfp8_attributes, 6)
+
+
 class BackwardOperands(Operands):
     O = Input()  # no-cython-lint
     dO = Input()
@@ -181,13 +209,47 @@ class BackwardScales(BackwardOperands):
 class SDPA_fp8_backward_attributes(Gradients, BackwardScales):
     """The gradients of `sdpa_fp8`. Each amax is the largest magnitude of a result before it is scaled."""
 
+    SINK_TOKEN = Input(optional=True, since=91300)
     Amax_dQ = Output(data_type=FLOAT)
     Amax_dK = Output(data_type=FLOAT)
     Amax_dV = Output(data_type=FLOAT)
     Amax_dP = Output(data_type=FLOAT)
+    DSINK_TOKEN = _statistic(since=91300)
 
 
 add_method("sdpa_fp8_backward", SDPA_fp8_backward_attributes, 18)
+
+
+class BackwardBlockScales(BackwardOperands):
+    Q_T = Input()
+    K_T = Input()
+    dO_T = Input()
+    dO_f16 = Input()
+    Descale_Q = Input()
+    Descale_K = Input()
+    Descale_V = Input()
+    Descale_dO = Input()
+    Descale_Q_T = Input()
+    Descale_K_T = Input()
+    Descale_dO_T = Input()
+
+
+@operation("SDPA_MXFP8_BACKWARD", BackwardNode, since=92100)
+class SDPA_mxfp8_backward_attributes(Gradients, BackwardBlockScales):
+    """The gradients of `sdpa_mxfp8`, which repeat exactly. O and dO_f16 have 16 bits, and all else is MXFP8.
+
+    Q, K, V and dO have their blocks along the size. Each `_T` has the same values and dims again, with its blocks along
+    the length. All descales are row-major, and padded as in forward.
+    """
+
+    SINK_TOKEN = Input(optional=True)
+    Amax_dQ = Output(data_type=FLOAT)
+    Amax_dK = Output(data_type=FLOAT)
+    Amax_dV = Output(data_type=FLOAT)
+    DSINK_TOKEN = _statistic()
+
+
+add_method("sdpa_mxfp8_backward", SDPA_mxfp8_backward_attributes, 17)
 
 
 @operation("SOFTMAX", SoftmaxNode)

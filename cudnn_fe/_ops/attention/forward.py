@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._ops.attention.problem import NEWER_OPTIONS, NEWER_PORTS, STATISTICS, Problem
+from cudnn_fe._ops.attention.problem import NEWER_OPTIONS, NEWER_PORTS, SCORE_FIELDS, STATISTICS, Problem
 from cudnn_fe._ops.attention.steps import (
     MASKED,
     band,
+    dequantized,
     random_mask,
     reduced,
     scaled,
@@ -46,12 +47,15 @@ def allow_two_queries(p: Problem) -> None:
 
 def unified(g: Any, p: Problem) -> None:
     inputs = (p.Attn_scale, p.Block_mask, p.SEQ_LEN_Q, p.SEQ_LEN_KV, p.Page_table_K, p.Page_table_V)
-    options = {name.lower(): getattr(p, name) for name in (*NEWER_PORTS, *NEWER_OPTIONS)}
+    options = {name.lower(): getattr(p, name) for name in (*NEWER_PORTS, *NEWER_OPTIONS, *SCORE_FIELDS)}
+    if not p.dropout_probability:
+        options |= dict.fromkeys(("seed", "offset", "dropout_probability"))
     if p.has_band:
         options |= {"masked": MASKED, "left_bound": p.left_bound, "right_bound": p.right_bound}
     options |= {
+        "score_mod_inputs": p.Score_mod_inputs,
         "is_bottom_right": p.is_bottom_right,
-        "has_softmax": p.version >= 92100 and bool(p.Stats or p.SINK_TOKEN),
+        "has_softmax": p.version >= 92100 and bool(p.Stats or p.SINK_TOKEN or p.Max or p.Sum_exp),
     }
     g._unified_sdpa(p.Q, p.K, p.V, *inputs, o=p.O, stats=p.Stats, key_length=p.s_kv, **options)  # noqa: SLF001
 
@@ -65,7 +69,10 @@ def composite(g: Any, p: Problem) -> None:
         weights = scaled(g, weights, random_mask(g, p), 1 / (1 - p.dropout_probability))
     weights = scaled(g, weights, p.Dropout_scale, p.Dropout_mask)
     lengths = {"m_override": p.SEQ_LEN_Q, "k_override": p.SEQ_LEN_KV}
-    if p.is_fp8:
+    if p.is_block_scaled:
+        g.matmul(weights.set_data_type(p.Q.data_type), dequantized(g, values, p.Descale_V), c=p.O, **lengths)
+        reduced(g, p.O, "AMAX", p.Amax_O)
+    elif p.is_fp8:
         reduced(g, weights, "AMAX", p.Amax_S)
         weights = scaled(g, weights, p.Scale_S).set_data_type(p.Q.data_type)
         g.matmul_fp8(weights, values, p.Descale_S, p.Descale_V, p.Scale_O, c=p.O, amax_c=p.Amax_O, **lengths)

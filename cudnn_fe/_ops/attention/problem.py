@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import SimpleNamespace
 
+from cudnn_fe._backend.library import version_text
 from cudnn_fe._graph.attributes import Field, Output, Port, given_fields, operation_of
 from cudnn_fe._graph.registry import OPERATIONS
 from cudnn_fe._graph.tensor import Tensor_attributes, at_rank, view_of
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
     from cudnn_fe._graph.expansion import Target
 
-OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV")
+OPERANDS = ("Q", "K", "V", "O", "dO", "dQ", "dK", "dV", "Q_T", "K_T", "dO_T", "dO_f16")
 STATISTICS = ("Stats", "Max", "Sum_exp")
 SCORE_SHAPED = ("Bias", "dBias", "Dropout_mask", "RNG_DUMP")
 ALL, FORWARD, BACKWARD = "f16 f8 b16 b8", "f16 f8", "b16 b8"  # forms: forward or backward, in 16 or 8 bits
@@ -26,8 +27,20 @@ NEWER_PORTS = (
     *("Descale_Q", "Descale_K", "Descale_V", "Descale_S", "Scale_S", "Scale_O"),
 )
 NEWER_OPTIONS = ("unfuse_fma", "stats_use_log2")
+# What it takes too, but AUTO leaves to the pattern.
+SCORE_FIELDS = (
+    "Bias",
+    "Seed",
+    "Offset",
+    "RNG_DUMP",
+    "Max",
+    "Sum_exp",
+    "alibi_mask",
+    "dropout_probability",
+    "score_mod",
+)
 
-_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD")
+_TAGS = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8", "SDPA_MXFP8_BACKWARD")
 _DEFAULTS = {field.name: field.default for tag in _TAGS for field in OPERATIONS[tag].fields}
 _UNIFIED_PORTS = {field.name: field.since for field in operation_of(UnifiedAttributes).fields}
 _UNIFIED_PORTS |= dict.fromkeys(("left_bound", "right_bound"), 92100)
@@ -56,7 +69,8 @@ class Problem(SimpleNamespace):
         self.view, self.workarounds = node.view, target.workarounds
         self.b, self.h_q, self.s_q, self.d_qk = self.Q.dim
         self.s_kv, self.d_v = self.max_seq_len_kv or self.K.dim[2], self.V.dim[3]
-        self.is_backward, self.is_fp8 = self.dO is not None, self.Scale_S is not None
+        self.is_backward, self.is_fp8 = self.dO is not None, self.Descale_Q is not None
+        self.is_block_scaled = self.is_fp8 and self.Scale_S is None
         self.form = ("b" if self.is_backward else "f") + ("8" if self.is_fp8 else "16")
         self.is_bottom_right = self.diagonal_alignment is DiagonalAlignment.BOTTOM_RIGHT
         self.has_band = self.left_bound is not None or self.right_bound is not None
@@ -100,11 +114,14 @@ class Problem(SimpleNamespace):
         """The first thing that the unified operation cannot do."""
         for name in (*self.ports, *_COMPOSITE_OPTIONS):
             if getattr(self, name) is not _DEFAULTS[name] and _UNIFIED_PORTS.get(name, 1 << 30) > self.version:
-                return name
+                since = _UNIFIED_PORTS.get(name)
+                return f"{name} before cuDNN {version_text(since)}" if since else name
         if self.is_bottom_right and not (self.has_band and self.padding_mask):
             return "BOTTOM_RIGHT without a bound and lengths"
         if self.Q.data_type.name not in ("HALF", "BFLOAT16") and not self.is_fp8:
             return f"{self.Q.data_type.name} data"
+        if self.dropout_probability and self.Stats and self.version < 92800:
+            return "dropout with Stats before cuDNN 9.28"
         if self.compute_data_type.name != "FLOAT":
             return f"{self.compute_data_type.name} compute"
         return "cuDNN before 9.13.1" if self.version < 91301 else None
@@ -120,10 +137,12 @@ class Problem(SimpleNamespace):
 
     @property
     def is_unified(self) -> bool:
-        """AUTO leaves masks, sinks and FP8 to the pattern, which every cuDNN runs, unless something else decides."""
+        """AUTO leaves all but the plainest to the pattern, which every cuDNN runs, unless something else decides."""
         if self.implementation is AttentionImplementation.AUTO:
-            is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8 or self.dynamic_shapes)
-            return bool(self.only_unified()) or (is_plain and self.beyond_unified() is None)
+            is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8)
+            is_plain &= not any(getattr(self, x) for x in SCORE_FIELDS)
+            is_preferred = (is_plain or self.is_block_scaled or bool(self.Block_mask)) and not self.dynamic_shapes
+            return bool(self.only_unified()) or (is_preferred and self.beyond_unified() is None)
         return self.implementation is AttentionImplementation.UNIFIED
 
     @property

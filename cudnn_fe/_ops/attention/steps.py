@@ -5,12 +5,10 @@ cuDNN matches these patterns literally: an equivalent arrangement gets a slower 
 
 from __future__ import annotations
 
-import struct
-
 from cudnn_fe._backend.enums import DataType, ReductionMode, RngDistribution
 from cudnn_fe._graph.layout import row_major
-from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import view_of
+from cudnn_fe._ops.attention.terms import modified, typed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,36 +47,19 @@ def scaled(g: Any, x: Tensor, *factors: Tensor | float | None) -> Tensor:
     return x
 
 
-def typed(data_type: DataType, method: Any, *operands: Any, **options: Any) -> Tensor:
-    """A pointwise operation that computes in and results in one type."""
-    result: Tensor = method(*operands, compute_data_type=data_type, **options)
-    return result.set_data_type(data_type)
-
-
-def stored(g: Any, dim: Shape, data_type: DataType, contents: bytes) -> Tensor:
-    """A tensor that the plan keeps on the device."""
-    tensor: Tensor = g.tensor(dim, data_type=data_type)
-    Storage(tensor).contents = contents
-    return tensor
-
-
-def alibi_slopes(heads: int) -> list[float]:
-    n = 1 << heads.bit_length() - 1
-    return [2 ** (-8 * i / n) for i in range(1, n + 1)] + [2 ** (-4 * j / n) for j in range(1, 2 * (heads - n), 2)]
+def dequantized(g: Any, x: Tensor, descale: Tensor) -> Tensor:
+    """cuDNN wants this block size whichever axis has the blocks."""
+    result: Tensor = g.block_scale_dequantize(x, descale, block_size=[1, 32])
+    return result.set_data_type(FLOAT)
 
 
 def scores(g: Any, p: Problem, keys: Tensor, values: list[Tensor]) -> Tensor:
     """Q times the transposed keys, with all but the band. `values` collects what the score modifier computes."""
-    s: Tensor = g.matmul(p.Q, keys, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
-    s = scaled(g, s, p.Attn_scale, p.Descale_Q, p.Descale_K)
-    if p.score_mod:
-        s = p.score_mod.replay(g, values, s)
-    if p.Bias:
-        s = g.add(s, p.Bias)
-    if p.alibi_mask:
-        row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
-        slopes = stored(g, (1, p.h_q, 1, 1), FLOAT, struct.pack(f"<{p.h_q}f", *alibi_slopes(p.h_q)))
-        s = g.add(s, g.mul(typed(INT32, g.sub, column, row), slopes))
+    queries, descales = p.Q, [p.Descale_Q, p.Descale_K]
+    if p.is_block_scaled:
+        queries, keys, descales = dequantized(g, p.Q, p.Descale_Q), dequantized(g, keys, transposed(p.Descale_K)), []
+    s: Tensor = g.matmul(queries, keys, m_override=p.SEQ_LEN_Q, n_override=p.SEQ_LEN_KV)
+    s = modified(g, p, scaled(g, s, p.Attn_scale, *descales), values)
     if p.padding_mask:
         row, column = (typed(INT32, g.gen_index, s, axis=axis) for axis in (2, 3))
         inside = typed(BOOLEAN, g.cmp_lt, row, p.SEQ_LEN_Q), typed(BOOLEAN, g.cmp_lt, column, p.SEQ_LEN_KV)
