@@ -33,7 +33,7 @@ def rotated(g):
 # Each graph, and who runs each of its parts.
 GRAPHS = {
     "views of an input": (lambda g: g.tensor([4, 6, 8])[1:, ::2, None].T.expand(8, 2, 3, 3) + 1, "ours"),
-    "a slice of a transposed weight": (lambda g: g.tensor([8, 16]) @ g.tensor([64, 32])[8:24, 16:].T, "cuDNN"),
+    "a slice of a transposed weight": (lambda g: g.tensor([24, 16]) @ g.tensor([64, 32])[8:24, 16:].T, "cuDNN"),
     "a reshaped product": (lambda g: (g.tensor([8, 16]) @ g.tensor([16, 24])).reshape(2, 4, -1), "cuDNN"),
     "heads split and joined": (projected_attention, "ours cuDNN cuDNN"),
     "keys that heads and sequences share": (shared_keys, "cuDNN"),
