@@ -17,6 +17,7 @@ from cudnn_fe._compile.linking import BuiltPart, link
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.threads import side_by_side
 from cudnn_fe._cudnn import allowed
+from cudnn_fe._cudnn.preferences import preferred
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._kernels import DATA_TYPES
@@ -83,7 +84,7 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool, with
         if isinstance(part, KernelPart):
             return build_kernel(part.kernel, support.placed, with_scratch)
         try:
-            return BuiltPart.of_fusion(build_fusion(part.placed, _options_for(part, options)))
+            return BuiltPart.of_fusion(_build_part(part, _options_for(part, options)))
         except NotSupportedError as error:
             support.refusals[part.placed.key] = error
             return None
@@ -104,6 +105,15 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool, with
             return _build(support, options, with_epilogues, with_scratch=False)
         raise NotSupportedError(f"the graph runs in {len(call)} part{'s' * (len(call) > 1)}, but {error}") from None
     return compiled
+
+
+def _build_part(part: CudnnPart, options: CompileOptions) -> CompiledGraph:
+    if not options.autotune and (filters := preferred(part.placed, options.filters)):
+        stricter = copy(options)
+        stricter.filters = filters
+        with suppress(NotSupportedError):
+            return build_fusion(part.placed, stricter)
+    return build_fusion(part.placed, options)
 
 
 def _options_for(part: CudnnPart, whole: CompileOptions) -> CompileOptions:

@@ -11,6 +11,7 @@ from cudnn_fe._schedule.kernels import part_of
 from cudnn_fe._schedule.operations import Neighbours, Op, pruned, writers_of
 from cudnn_fe._schedule.parts import CudnnPart, KernelPart, Part
 from cudnn_fe._schedule.tracing import Trace, trace
+from cudnn_fe._schedule.views import Memory
 
 _LONGEST_EPILOGUE = _LONGEST_PREPARATION = 16
 _MOST_DOTS = 2  # for one result, as in a gated activation
@@ -31,6 +32,7 @@ class _Fuser(Neighbours[Op | CudnnPart]):
     def __init__(self, works: Sequence[Op | CudnnPart]) -> None:
         super().__init__(works)
         self.taken: set[Op] = set()
+        self._preparations: dict[Memory, list[Op]] = {}
 
     def take_epilogue(self, product: Op) -> tuple[list[Op], Trace]:
         for ops in reversed(list(self._epilogues(product))):
@@ -41,7 +43,10 @@ class _Fuser(Neighbours[Op | CudnnPart]):
         raise AssertionError("a product alone is always a loop")
 
     def part(self, ops: list[Op], loop: Trace) -> KernelPart:
-        before = self._preparation(ops[0])
+        left = ops[0].operands[0].memory
+        if left not in self._preparations:
+            self._preparations[left] = self._preparation(left)
+        before = self._preparations[left]
         preparation = _traced(before) if before and self.may_wait(before, ops[-1]) else None
         if preparation is None or not preparation.reduced or _rows(preparation) > loops.MOST_ROWS:
             return part_of([loop])
@@ -62,9 +67,8 @@ class _Fuser(Neighbours[Op | CudnnPart]):
                 yield ops
             waiting.update(self.readers[op.result.memory])
 
-    def _preparation(self, product: Op) -> list[Op]:
+    def _preparation(self, left: Memory) -> list[Op]:
         """The operations that serve only the left factor, if only products read that."""
-        left = product.operands[0].memory
         is_private = all(_is(x, "DOT") and x.operands[1].memory is not left for x in self.readers[left])
         if not is_private or left not in self.writers or left.elements > _MOST_PREPARED:
             return []
