@@ -145,10 +145,11 @@ MODULE_WAYS = {"ours": "cudnn_fe", ratios.BACK_END: "as a back end", "CUDA graph
 MODULE_WAYS |= {"our error": "Our error, over PyTorch's"}
 MODULE_COSTS = ways("cold compile, seconds", {"ours": "Our cold compile, s", "Inductor": "Inductor's, s"})
 MODULE_COSTS += ways("a module's costs", {"load": "`load`, microseconds", "host time": "A call's host time"})
+WRITERS = {"ours": "cudnn_fe", "transformers": "transformers' `generate`"}
 LAYERS = {x: x for x in ("100 layers", "1,000 layers")}
 NODES = {x: x for x in ("10 nodes", "100 nodes", "1,000 nodes", "10,000 nodes")}
 COLD_BUILDS = {x: x for x in ("cuDNN", "ours", "ours, with a reduction", "ours, 16 of those in one graph")}
-SERVER = {x: x for x in ("median, ms", "99th percentile, ms", "requests a second")}
+SERVER = ("median, ms", "99th percentile, ms", "requests a second", "start, s")
 
 
 def single_calls(statistic: str) -> list[Line]:
@@ -157,6 +158,10 @@ def single_calls(statistic: str) -> list[Line]:
         for company, suffix in [("alone", ""), ("beside a busy thread", "; busy")]
         for way in ("peer", "launch", "execute", "execute, rotating")
     ]
+
+
+def server(way: str) -> list[Line]:
+    return [(figure, f"server's {figure}", way) for figure in SERVER]
 
 
 def drop_in(library: str) -> list[Line]:
@@ -202,7 +207,13 @@ BLOCKS: dict[str, Block] = {
         ratio_table(ratios.PYTORCH),
     ),
     "decode": together(by_workload("Microseconds", ways("decode steps", MODULE_WAYS)), ratio_table(ratios.DECODE)),
-    "server": grid("Clients", ways("server", SERVER)),
+    "generating": together(
+        grid("Microseconds", ways("generating", WRITERS)), grid("", ways("tokens a second", WRITERS))
+    ),
+    "server": together(
+        grid("Ours / PyTorch / `torch.compile`, by clients", *map(server, ("ours", "PyTorch", "torch.compile"))),
+        ratio_table(ratios.SERVER),
+    ),
     "growth": together(
         grid("Compiling, milliseconds", ways("compiling", LAYERS), unit=MILLISECONDS),
         grid("Describing, microseconds", ways("describing", NODES)),

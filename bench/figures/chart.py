@@ -1,13 +1,15 @@
-"""The README's chart."""
+"""The README's charts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
+from typing import NamedTuple
 
 from figures.ratios import Tables
 
 THEIRS, OURS, FLOOR = "#9aa4b1", "#2f7d32", "#d0d5dc"
+WIDTH, LEFT, LONGEST, ROW = 720, 280, 380, 26
 # (label, table, way, colour)
-BARS = [
+CALLS = [
     ("PyTorch's own operations", "host time", "PyTorch", THEIRS),
     ("nvidia-cudnn-frontend, its fastest call", "host time", "peer", THEIRS),
     ("that call on cudnn_fe.compat", "drop-in", "compat, tensor_uids", OURS),
@@ -16,18 +18,38 @@ BARS = [
     ("bound.launch()", "host time", "launch", OURS),
     ("cuGraphLaunch from C, the floor", "host time", "cuGraphLaunch", FLOOR),
 ]
-WIDTH, LEFT, LONGEST, ROW = 720, 280, 380, 26
+MODEL_WAYS = {"torch.compile": "torch.compile", "PyTorch, CUDA graph": "CUDA graph", "ours": "cudnn_fe"}
 
 
-def draw(tables: Tables) -> Iterator[str]:
-    costs = [(label, geometric_mean(tables[table][way].values()), colour) for label, table, way, colour in BARS]
-    scale, height = LONGEST / max(cost for _, cost, _ in costs), ROW * (len(costs) + 2)
+class Bar(NamedTuple):
+    label: str
+    cost: float
+    colour: str
+
+
+def calls(tables: Tables) -> Iterator[str]:
+    bars = [Bar(label, geometric_mean(tables[table][way].values()), colour) for label, table, way, colour in CALLS]
+    return _drawn("Host microseconds a call: geometric mean of six small graphs", bars, decimals=1)
+
+
+def models(tables: Tables) -> Iterator[str]:
+    times = tables["call and wait"]
+    bars = [
+        Bar(f"{model}: {label}", times[way][model], OURS if way == "ours" else THEIRS)
+        for model in times["ours"]
+        for way, label in MODEL_WAYS.items()
+    ]
+    return _drawn("Microseconds for a call and its wait, at batch 1 in half precision", bars, decimals=0)
+
+
+def _drawn(title: str, bars: Sequence[Bar], decimals: int) -> Iterator[str]:
+    scale, height = LONGEST / max(bar.cost for bar in bars), ROW * (len(bars) + 2)
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" font-family="sans-serif">'
     yield '<rect width="100%" height="100%" fill="white"/><g font-size="13">'
-    yield '<text x="12" y="24" font-weight="bold">Host microseconds a call: geometric mean of six small graphs</text>'
-    for row, (label, cost, colour) in enumerate(costs):
+    yield f'<text x="12" y="24" font-weight="bold">{title}</text>'
+    for row, (label, cost, colour) in enumerate(bars):
         y, length = ROW * row + 40, round(cost * scale)
         yield f'<text x="{LEFT - 8}" y="{y + 14}" text-anchor="end">{label}</text>'
         yield f'<rect x="{LEFT}" y="{y}" width="{length}" height="19" fill="{colour}"/>'
-        yield f'<text x="{LEFT + length + 6}" y="{y + 14}">{cost:.1f}</text>'
+        yield f'<text x="{LEFT + length + 6}" y="{y + 14}">{cost:.{decimals}f}</text>'
     yield "</g></svg>"

@@ -7,7 +7,7 @@ from figures import chart, record
 from figures.blocks import BLOCKS, all_tables
 
 MARKED = re.compile(r"(<!-- figures: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
-PAGES, CHART = ("README.md", "docs/performance.md"), "docs/costs.svg"
+PAGES, CHARTS = ("README.md", "docs/performance.md"), {"docs/costs.svg": chart.calls, "docs/models.svg": chart.models}
 
 
 def render(root: Path) -> dict[str, str]:
@@ -19,7 +19,7 @@ def render(root: Path) -> dict[str, str]:
         return f"{opening}\n{BLOCKS[name](recorded) or 'Not recorded yet.'}\n\n{closing}"
 
     texts = {page: MARKED.sub(fill, (root / page).read_text()) for page in PAGES}
-    return texts | {CHART: "\n".join(chart.draw(all_tables(recorded))) + "\n"}
+    return texts | {name: "\n".join(draw(all_tables(recorded))) + "\n" for name, draw in CHARTS.items()}
 
 
 def write(root: Path) -> None:

@@ -121,6 +121,15 @@ PYTORCH = {
 }
 STEP_TARGETS = {"135M": 2.5, "1B": 1.4} | {f"{size}, batch {n}": 1.35 for size in ("135M", "1B") for n in (4, 8)}
 DECODE = {f"a step of {name} against the better rival": Ratio(steps([name]), x) for name, x in STEP_TARGETS.items()}
+EAGER_OR_COMPILED = ("PyTorch", "torch.compile")
+SERVER = {
+    "the server's median with one client, against the better rival": Ratio(
+        against("server's median, ms", EAGER_OR_COMPILED, "ours", ["1"]), 1.3
+    ),
+    "the server's throughput with 32 clients, against the better rival": Ratio(
+        against("server's time a request", EAGER_OR_COMPILED, "ours", ["32"]), 1
+    ),
+}
 GROWTH = {
     "compiling 1,000 layers against 100": Ratio(against("compiling", "1,000 layers", "100 layers"), 12, is_cost=True),
     "describing a node among 10,000 against 100": Ratio(
@@ -130,7 +139,7 @@ GROWTH = {
     "memory of Plan.load, in constants": Ratio(largest("extra memory", "load", ["constants"]), 1.2, is_cost=True),
     "memory of plan.to_bytes, in constants": Ratio(largest("extra memory", "to_bytes", ["constants"]), is_cost=True),
 }
-RIVALS, COPIES = ("PyTorch", "torch.compile"), ("copy", "copy by a kernel")
+RIVALS, COPIES = EAGER_OR_COMPILED, ("copy", "copy by a kernel")
 SIMPLEST = (
     "to channels-last",
     "mean of each channel",
@@ -152,7 +161,7 @@ KERNELS = {
         against("cold build", "ours, with a reduction", "ours, 16 of those in one graph")
     ),
 }
-RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | PYTORCH | DECODE | GROWTH | KERNELS
+RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | PYTORCH | DECODE | SERVER | GROWTH | KERNELS
 
 
 def ratios_of(tables: Tables) -> dict[str, float]:

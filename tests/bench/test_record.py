@@ -15,7 +15,7 @@ ORIGIN = {"commit": "abc1234", "date": "2030-01-01", "GPU": "none", "cuDNN": "9.
 @pytest.fixture
 def root(tmp_path):
     """A copy of the record and its pages."""
-    for name in (record.FILE, *pages.PAGES, pages.CHART):
+    for name in (record.FILE, *pages.PAGES, *pages.CHARTS):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     return tmp_path
