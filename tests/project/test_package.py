@@ -25,12 +25,10 @@ print("libcudnn" in open("/proc/self/maps").read())
     assert python(tmp_path, "-c", code).stdout.split() == ["[]", "False"]
 
 
-LAZY = ("reference", "compat", "torch")
-
-
 def test_the_package_is_typed_and_exports_what_it_says():
     assert (Path(fe.__file__).parent / "py.typed").exists()
-    assert {name for name in dir(fe) if not name.startswith("_")} - {"capi"} == {*fe.__all__, *LAZY}
+    listed = {name for name in dir(fe) if not name.startswith("_")} - {"capi", "torch"}  # listed only once imported
+    assert listed == {*fe.__all__, "reference", "compat"}
     assert f"version: '{fe.__version__}'" in (ROOT / "meson.build").read_text()
 
 
