@@ -98,3 +98,8 @@ def test_a_stem_of_three_channels_keeps_its_epilogue():
 
 def test_patches_are_a_product():
     assert [x.split()[1] for x in parts(nn.Conv2d(3, 16, 4, 4), *halves((2, 3, 17, 16))) if "cuDNN" in x] == ["matmul"]
+
+
+def test_a_convolution_of_single_pixels_is_a_product():
+    (found,) = parts(nn.Sequential(nn.Conv2d(13, 7, 1, 2), nn.Hardsigmoid()), *halves((3, 13, 1, 1)))
+    assert found.startswith("ours: matmul")

@@ -53,9 +53,12 @@ def convolution(
     if x.ndim == 3:  # cuDNN has few engines for one spatial axis
         x, w, shape = x.unsqueeze(2), w.unsqueeze(2), (*shape[:2], 1, shape[2])
         stride, padding, dilation = [1, *stride], [0, *padding], [1, *dilation]
-    has_odd_channels = groups == 1 and c.dtype.itemsize == 2 and x.shape[1] % _VECTOR
+    is_dense_half = groups == 1 and c.dtype.itemsize == 2
+    has_odd_channels = is_dense_half and x.shape[1] % _VECTOR
     if is_transposed:
         y = c.g.conv_dgrad(x, w, padding=padding, stride=stride, dilation=dilation).set_dim(shape)
+    elif is_dense_half and prod(x.shape[2:]) == 1 and not any(padding):
+        y = (x.flatten(1) @ w.flatten(1).T).reshape(shape)  # of single pixels, as in squeeze and excitation
     elif has_odd_channels and x.ndim == 4 and (*stride, *padding, *dilation) == (*w.shape[2:], 0, 0, 1, 1):
         y = _product_of_patches(c, x, w)
     else:
