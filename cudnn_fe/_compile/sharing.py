@@ -144,7 +144,7 @@ def _works_in_place(nodes: dict[Node, None], first: set[Node], x: Tensor, y: Ten
     for node in nodes:
         if not (read := [z for z in _inputs_of(node) if z in reached or (z is x and node in first)]):
             continue
-        if not _keeps_places(node, read, y):
+        if not _keeps_places(node, read, x, y):
             return False
         origins = {reached.get(z, _significant(z.dim)) for z in read}
         origin = origins.pop() if len(origins) == 1 and node.operation.tag not in _VIEWS else None
@@ -165,10 +165,10 @@ def _works_in_place(nodes: dict[Node, None], first: set[Node], x: Tensor, y: Ten
     return not behind.isdisjoint(beside)  # or else the two need not be in one loop
 
 
-def _keeps_places(node: Node, read: Sequence[Tensor], y: Tensor) -> bool:
+def _keeps_places(node: Node, read: Sequence[Tensor], x: Tensor, y: Tensor) -> bool:
     tag, outputs = node.operation.tag, _outputs_of(node)
-    if tag == "SLICE":
-        return not read[0].is_virtual
+    if tag == "SLICE":  # one of a result is computed anew, by a loop of its own
+        return read[0] is x
     if tag == "RESHAPE":
         return _is_row_major(read[0]) and _is_row_major(outputs[0])
     if tag == "VIEW":  # it must only reshape
@@ -179,7 +179,7 @@ def _keeps_places(node: Node, read: Sequence[Tensor], y: Tensor) -> bool:
         return False
     if tag == "SDPA":  # a tile of queries is loaded before its results are stored
         return read == [node.port("Q")] and y is node.port("O")
-    if tag == "POINTWISE" and outputs[0].get_volume() > y.get_volume():
+    if tag != "BATCHNORM" and outputs[0].get_volume() > y.get_volume():  # a broadcast, unlike a running mean
         return False
     return tag in _IN_PLACE or "NORM" in tag
 

@@ -80,6 +80,12 @@ UNSAFE = {
         HEADS,
         lambda g, x: g.sdpa(*(g.tensor(HEADS) for _ in range(3)), score_mod=lambda g, scores: scores + x)[0],
     ),
+    "a slice of the result": (ROWS, lambda g, x: (y := g.exp(x), g.slice(y, slices=[(0, 16, 2), (0, 64)]))),
+    "a norm's scale": ([1, 64], lambda g, x: g.rmsnorm(g.tensor(ROWS), x, epsilon=1e-3)[0].sum(0, keepdims=True) + x),
+    "a batch norm's statistics": (
+        [1, 8, 1, 1],
+        lambda g, x: (g.exp(x), g.batchnorm_inference(g.tensor([4, 8, 4, 4]), x, x, x, x)),
+    ),
     "a source": (ROWS, lambda g, x: g.index_copy(g.tensor(ROWS), 0, g.tensor([16], data_type="int32"), x)),
 }
 
