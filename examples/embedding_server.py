@@ -11,9 +11,15 @@ import asyncio
 from pathlib import Path
 
 from serving import options, plan_folder, standalone
+from serving.embedder import application, serve
 from serving.model import Device
+from serving.protocol import MOST_INPUTS as MOST_TEXTS
+from serving.protocol import Refusal
+from serving.service import MOST_BYTES, MOST_WAITING
 
 import cudnn_fe as fe
+
+__all__ = ["MOST_BYTES", "MOST_TEXTS", "MOST_WAITING", "Refusal", "application", "main", "serve"]
 
 
 def choose_device(doing: str) -> Device:

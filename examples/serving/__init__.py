@@ -1,6 +1,7 @@
 """The parts of the embedding server, which docs/embedding-server.md describes. Each imports only those below it.
 
 options      the flags that the commands share
+embedder     HTTP for a program that brings the `Embedder` of minilm.py
 standalone   HTTP for one GPU, by aiohttp
 cluster      HTTP for many GPUs, by Ray Serve
 service      the routes, the metrics and the shutdown

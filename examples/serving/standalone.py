@@ -16,11 +16,12 @@ from serving.service import MOST_BYTES, Body, Reply, Service
 _SECONDS_TO_SEND = 10  # at shutdown, once every result is computed
 
 
-def application(service: Service) -> web.Application:
-    async def handle(route: Callable[[Body], Awaitable[Reply]], request: web.Request) -> web.Response:
-        reply = await route(request.content.iter_any())
-        return web.Response(status=reply.status, body=reply.body, headers={"Content-Type": reply.content_type})
+async def handle(route: Callable[[Body], Awaitable[Reply]], request: web.Request) -> web.Response:
+    reply = await route(request.content.iter_any())
+    return web.Response(status=reply.status, body=reply.body, headers={"Content-Type": reply.content_type})
 
+
+def application(service: Service) -> web.Application:
     app = web.Application()
     app.add_routes(
         web.route(method, path, functools.partial(handle, route)) for (method, path), route in service.routes.items()

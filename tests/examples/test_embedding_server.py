@@ -1,15 +1,18 @@
 """The default model and the server's command, on real weights."""
 
+import asyncio
 import base64
 import json
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import embedding_server
 import minilm
 import numpy as np
 import pytest
 import torch
+from aiohttp.test_utils import TestClient, TestServer
 from bert import torch_encoder
 from interpreter import scheduled
 from resnet18 import fetch
@@ -76,6 +79,22 @@ def test_texts_and_tokens_give_the_vectors_of_the_example(runner):
     last = np.frombuffer(base64.b64decode(one["data"][0]["embedding"]), np.float32)
     np.testing.assert_allclose([*(row.embedding for row in two.data), last], embedder.embed(tokens), atol=2e-3)
     assert one["usage"]["total_tokens"] == len(tokens[2]) and one["model"] == two.model == minilm.MODEL
+
+
+@pytest.mark.usefixtures("model")
+def test_a_program_may_bring_its_embedder():
+    embedder = minilm.Embedder(SOURCE, profile())
+    app, texts = embedding_server.application(embedder, most_waiting=2), [SENTENCES[0], "guitar"]
+
+    async def ask():
+        async with TestClient(TestServer(app)) as client:
+            two, three = [await client.post("/v1/embeddings", json={"input": x}) for x in (texts, SENTENCES)]
+            return await two.json(), three.status
+
+    answer, status = asyncio.run(ask())
+    vectors = [row["embedding"] for row in answer["data"]]
+    np.testing.assert_allclose(vectors, embedder.embed(embedder.tokenize(texts)), atol=1e-6)
+    assert (answer["model"], status) == (minilm.MODEL, 429)
 
 
 @pytest.mark.parametrize(
