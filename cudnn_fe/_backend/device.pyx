@@ -15,7 +15,7 @@ from cudnn_fe._backend.descriptor cimport create
 from cudnn_fe._backend.library cimport check, cudnn, cudnn_version, driver_version, relax, restore
 from cudnn_fe._backend.process cimport begin_slow_call, end_slow_call
 
-NO_GPU_ADVICE = 'To build plans without a GPU, pass device=DeviceProfile.named("h100") to Graph.'
+NO_GPU_ADVICE = 'To build plans without a GPU, pass device=DeviceProfile.named("h100").'
 
 cdef dict devices = {}
 cdef size_t allocated = 0

@@ -112,7 +112,7 @@ def read(path: Path) -> bytes:
 def _header_end(prefix: bytes, size: int) -> int:
     """Check all that the first bytes of a file of this size say."""
     if prefix[: len(MAGIC)] != MAGIC[:size] or not size:
-        raise FileFormatError("this is not a plan file of cudnn_fe")
+        raise FileFormatError("this is not a plan file of cudnn_fe; a saved PyTorch module needs cudnn_fe.torch.load")
     if size < _PREFIX.size + _DIGEST_SIZE:
         raise FileFormatError(f"the plan file is damaged: it is cut short at {size} bytes")
     _, version, length, header_size = _PREFIX.unpack_from(prefix)

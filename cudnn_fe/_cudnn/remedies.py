@@ -40,6 +40,9 @@ def _of_the_machine() -> Iterator[str]:
     try:
         locate("driver")
     except BackendError:
-        yield "most fusions need NVIDIA's driver library, libcuda.so.1, even without a GPU; it was not found."
+        yield (
+            "most fusions need NVIDIA's driver library, libcuda.so.1, even without a GPU; it was not found. "
+            "In a clone, `python tools/fetch_driver.py FOLDER` fetches it; put that folder on LD_LIBRARY_PATH."
+        )
     if locate(nvrtc := f"libnvrtc.so.{cudnn_cuda_major()}") is None:
         yield f"most fusions need {nvrtc}, which was not found; run `python -m cudnn_fe info`."

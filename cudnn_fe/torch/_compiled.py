@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
@@ -45,6 +45,9 @@ class CompiledModule:
         """Write the plan for the example inputs, with the weights and the state, to a path or a binary file."""
         _file.write(file, self._signature, self._first)
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a compiled module cannot be pickled or copied; use its save(), and cudnn_fe.torch.load")
+
     def _launch_for(self, key: Hashable, args: Args, kwargs: Kwargs) -> Launch:
         if repr(key) == self._signature:
             return self._first
@@ -70,6 +73,8 @@ def compile(
 ) -> CompiledModule:  # fmt: skip
     """Convert and compile a module, whose weights must not change afterwards. `options` are `Graph.compile`'s."""
     arrays, (args, kwargs) = SharedArrays(), _examples(args, kwargs)
+    if misplaced := [name for name, value in options.items() if isinstance(value, torch.Tensor)]:
+        raise fe.InvalidGraphError(f"{misplaced[0]} is no option; pass the model's keywords as a dict, after the tuple")
 
     def build(args: Args, kwargs: Kwargs) -> Launch:
         return _whole(model, args, kwargs, device, arrays).launch(options)
@@ -110,8 +115,10 @@ def _whole(model: torch.nn.Module, args: Args, kwargs: Kwargs, device: Device, a
         raise fe.NotSupportedError(f"{training[0] or 'the model'} is in training mode; call eval() on the model")
     kwargs = _in_order(kwargs)
     tensors = tensors_in((args, kwargs))
-    if device is None:
+    if not isinstance(device, Device):
+        raise fe.InvalidGraphError(f'device must be a GPU\'s index or DeviceProfile.named("h100"), not {device!r}')
+    if not isinstance(device, fe.DeviceProfile):
         if not tensors or not all(x.is_cuda for x in tensors):
             raise fe.BindingError("the inputs must be tensors on a GPU, unless `device` is a DeviceProfile")
-        device = tensors[0].device.index
+        device = tensors[0].device.index if device is None else device
     return Whole(export(model, args, kwargs), device, arrays)

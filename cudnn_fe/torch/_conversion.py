@@ -17,7 +17,7 @@ from cudnn_fe.torch._constants import SharedArrays
 from cudnn_fe.torch._converters import CONVERTERS
 from cudnn_fe.torch._converters.registry import TYPES, Context, Tensor
 from cudnn_fe.torch._launching import Launch
-from cudnn_fe.torch._nodes import arguments, example, is_call, is_dense, source_line
+from cudnn_fe.torch._nodes import arguments, example, is_call, is_dense, is_random, source_line
 
 aten = torch.ops.aten
 log = logging.getLogger("cudnn_fe")
@@ -59,10 +59,10 @@ class Conversion:
         self._states: list[tuple[Tensor, Node]] = []  # those that are replaced whole, and their new values
 
     def add_input(self, node: Node) -> None:
-        like = example(node)
+        like, name = example(node), node.meta.get("name", node.name)
         if problem := problem_with(like, self._device):
-            raise fe.NotSupportedError(f"the input {node.name} cannot be taken: {problem}")
-        self._values[node] = self.g.tensor(tuple(like.shape) or (1,), like.stride() or (1,), like.dtype, name=node.name)
+            raise fe.NotSupportedError(f"the input {name} cannot be taken: {problem}")
+        self._values[node] = self.g.tensor(tuple(like.shape) or (1,), like.stride() or (1,), like.dtype, name=name)
         self._inputs.append(self._values[node])
 
     def add_state(self, node: Node, array: torch.Tensor, name: str, new: Node) -> None:
@@ -96,7 +96,7 @@ class Conversion:
     def _converted(self, node: Node) -> Any:
         c, converter = self._context, CONVERTERS.get(node.target)
         if converter is None:
-            raise fe.NotSupportedError("it has no converter")
+            raise fe.NotSupportedError("it draws random numbers" if is_random(node) else "it has no converter")
         for x in (node, *node.all_input_nodes):
             if self._values.get(x) is None and (problem := problem_with(example(x), self._device)):
                 raise fe.NotSupportedError(problem)

@@ -12,6 +12,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 import cudnn_fe as fe
 from cudnn_fe.torch._calls import BUILDING, PLAIN, Results, tensors_in, with_tensors
@@ -80,14 +81,27 @@ def export(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
             program = torch.export.export(flat, tuple(examples), strict=False).run_decompositions(_decompositions())
         except Exception as error:
             line = source_line_in("".join(traceback.format_tb(error.__traceback__)))
-            cause = str(error).partition("\n")[0]
+            cause = str(error).partition("\n")[0].rstrip(".")
+            if isinstance(error, GuardOnDataDependentSymNode):
+                cause = "a branch or a shape depends on the data"
             raise fe.NotSupportedError(f"torch.export cannot trace the model: {cause}, at {line}") from error
     for leaf in flat.results().leaves:
         if leaf is not ... and not isinstance(leaf, PLAIN):
             raise fe.NotSupportedError(
                 f"the model returns a {type(leaf).__name__}, which is no tensor, number or container of them"
             )
-    return _described(program, flat.results())
+    exported = _described(program, flat.results())
+    for node, name in zip(exported.inputs, _names(args, kwargs), strict=True):
+        node.meta["name"] = name
+    return exported
+
+
+def _names(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[str]:
+    """Of each tensor among the arguments."""
+    for group, values in (("args", dict(enumerate(args))), ("kwargs", kwargs)):
+        for key, value in values.items():
+            own = [""] if isinstance(value, torch.Tensor) else (f", tensor {n}" for n in range(len(tensors_in(value))))
+            yield from (f"{group}[{key}]{suffix}" for suffix in own)
 
 
 @contextmanager

@@ -286,3 +286,9 @@ def test_a_pytorch_module(run, tmp_path):
 def test_the_back_end(run):
     model, x = torch.nn.Linear(16, 8).to("cuda", torch.half), random(3, 16)
     assert_near(run(torch=torch, model=model, x=x)["y"], model(x).detach())
+
+
+@sample("docs/pytorch.md", 2)
+def test_converting_without_a_gpu(run):
+    model, x = torch.nn.Linear(16, 8).to(torch.bfloat16).eval(), torch.randn(3, 16).to(torch.bfloat16)
+    assert_near(torch.from_numpy(run(cudnn_fe=fe, model=model, x=x)["y"]), model(x).detach())

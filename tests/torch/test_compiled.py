@@ -165,6 +165,8 @@ def test_a_damaged_file_is_refused():
     fast = cudnn_fe.torch.compile(nn.ReLU().eval(), torch.ones(3), device=profile())
     fast.save(file := io.BytesIO())
     whole = file.getvalue()
+    with pytest.raises(TypeError, match="use its save"):
+        copy.deepcopy(fast)
     damaged = [b"", fast.plan.to_bytes(), *(whole[:end] for end in (9, 60, len(whole) - 1))]
     damaged += [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in (0, 8, 12, 19, 30, 70)]
     for data in damaged:
@@ -197,6 +199,10 @@ WRONG = {
     "cannot trace": (nn.Linear(2, 2).eval(), torch.ones(3)),
     "depends on the data": (Function(lambda x: x[x > 0] * 2), torch.ones(3)),
     "returns a set": (Function(lambda x: (x + 1, {1})), torch.ones(3)),
+    "torch.float16 and torch.float32": (nn.Linear(2, 2).half().eval(), torch.ones(3, 2)),
+    "a branch or a shape": (Function(lambda x: x + 1 if x.sum() > 0 else x), torch.ones(3)),
+    "draws random numbers": (Function(lambda x: nn.functional.dropout(x, 0.1)), torch.ones(3)),
+    r"input kwargs\[y\], tensor 1": (Function(lambda y: y[0] + y[1]), (), {"y": [torch.ones(1), torch.ones(0)]}),
     "returns no tensor": (Function(lambda x: 1), torch.ones(3)),
 }
 
@@ -207,9 +213,13 @@ def test_a_wrong_call_names_its_cause(message):
         cudnn_fe.torch.convert(*WRONG[message], device=profile())
 
 
-def test_inputs_on_the_host_need_a_profile():
-    with pytest.raises(fe.BindingError, match="on a GPU"):
-        cudnn_fe.torch.compile(nn.ReLU().eval(), torch.ones(3))
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({}, "on a GPU"), ({"device": 0}, "on a GPU"), ({"device": "cuda"}, "index"), ({"x": torch.ones(1)}, "as a dict")],
+)
+def test_wrong_options(options, message):
+    with pytest.raises(fe.Error, match=message):
+        cudnn_fe.torch.compile(nn.ReLU().eval(), torch.ones(3), **options)
 
 
 def test_pytorch_is_imported_only_on_demand(tmp_path):

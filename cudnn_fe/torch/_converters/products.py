@@ -8,6 +8,7 @@ from math import prod
 import torch
 
 from cudnn_fe.torch._converters.registry import Context, Tensor, converts, per_axis, require
+from cudnn_fe.torch._nodes import example
 
 aten = torch.ops.aten
 Sizes = Sequence[int]
@@ -17,6 +18,8 @@ _LARGE_WEIGHT = 1 << 22  # elements, from which a product takes much longer than
 
 @converts(aten.matmul.default, aten.mm.default, aten.bmm.default)
 def matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
+    types = sorted({str(example(x).dtype) for x in c.node.all_input_nodes})  # export lets a mixture pass
+    require(len(types) == 1, f"its operands are {' and '.join(types)}, which PyTorch refuses too")
     if min(a.ndim, b.ndim) > 1 and a.shape[-1] == 1:  # such as the angles of rotary embeddings, which TF32 would spoil
         return a * b
     c.note_core("matmul")
