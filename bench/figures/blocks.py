@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from figures import ratios
 from figures.markdown import number, table, target
-from figures.ratios import RATIOS, Tables, row
+from figures.ratios import RATIOS, Row, Tables, row
 from figures.record import Record
 
 Block = Callable[[Record], str]
@@ -100,8 +100,12 @@ def kernels(record: Record) -> str:
         "Against the better": ratios.speedups(tables, "kernels", ratios.RIVALS, "ours"),
         "Against a copy": ratios.speedups(tables, "kernels", ratios.COPIES, "ours"),
     }
-    rows = [[name, *(number(column.get(name)) for column in columns.values())] for name in columns["Ours"]]
-    return table(["Workload", *columns], rows) if rows else ""
+    return _by_columns("Workload", columns, columns["Ours"])
+
+
+def _by_columns(corner: str, columns: dict[str, Row], workloads: Iterable[str]) -> str:
+    rows = [[name, *(number(column.get(name)) for column in columns.values())] for name in workloads]
+    return table([corner, *columns], rows) if rows else ""
 
 
 def by_workload(corner: str, lines: list[Line]) -> Block:
@@ -109,9 +113,7 @@ def by_workload(corner: str, lines: list[Line]) -> Block:
 
     def block(record: Record) -> str:
         columns = {label: found for label, name, way in lines if (found := row(all_tables(record), name, way))}
-        workloads = dict.fromkeys(workload for column in columns.values() for workload in column)
-        rows = [[x, *(number(column.get(x)) for column in columns.values())] for x in workloads]
-        return table([corner, *columns], rows) if rows else ""
+        return _by_columns(corner, columns, dict.fromkeys(name for column in columns.values() for name in column))
 
     return block
 

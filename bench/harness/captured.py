@@ -51,6 +51,18 @@ class Captured:
         return self.outputs
 
 
+def each_waited_for(call):
+    """From a count to so many calls, each followed by a wait for the GPU."""
+    wait = torch.cuda.current_stream().synchronize
+
+    def run(count):
+        for _ in range(count):
+            call()
+            wait()
+
+    return run
+
+
 def with_static_inputs(function, examples):
     """As a PyTorch program uses a CUDA graph: each call copies its inputs to the places that were captured."""
     graph, static = torch.cuda.CUDAGraph(), [x.clone() for x in examples]

@@ -6,7 +6,7 @@ import itertools
 import pytest
 import torch
 from harness import inductor
-from harness.captured import with_static_inputs
+from harness.captured import each_waited_for, with_static_inputs
 from harness.checks import assert_close
 from harness.models import MODELS, compiled, first_compiled_call, model
 
@@ -47,14 +47,7 @@ def contender(name, way):
 @pytest.mark.parametrize("name", MODELS)
 @torch.inference_mode()
 def test_call_and_wait(measure, turn, name, way):
-    call, wait = contender(name, way), torch.cuda.current_stream().synchronize
-
-    def run(count):
-        for _ in range(count):
-            call()
-            wait()
-
-    measure("call and wait", name, way, run, calls=10, rounds=11)
+    measure("call and wait", name, way, each_waited_for(contender(name, way)), calls=10, rounds=11)
 
 
 @pytest.mark.parametrize("way", ["execute", "execute, new arrays"])

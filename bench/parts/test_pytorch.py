@@ -11,6 +11,7 @@ from concurrent.futures import as_completed
 import pytest
 import torch
 from harness import inductor
+from harness.captured import each_waited_for
 from harness.network_contenders import BACK_END, GRAPH, INDUCTOR, OURS, cold_compile, contender
 from harness.networks import BATCHED, NARROW_STEPS, SINGLE, STEPS
 
@@ -51,15 +52,9 @@ def compile_seconds(request, folder):
 @pytest.mark.parametrize(("table", "name", "way"), CASES)
 @torch.no_grad()
 def test_call_and_wait(measure, note, turn, folder, compile_seconds, table, name, way):
-    (call, error), wait = kept_contender(folder, name, way), torch.cuda.current_stream().synchronize
+    call, error = kept_contender(folder, name, way)
     assert error < MOST_ERROR
-
-    def run(count):
-        for _ in range(count):
-            call()
-            wait()
-
-    measure(table, name, way, run, calls=5, rounds=10)
+    measure(table, name, way, each_waited_for(call), calls=5, rounds=10)
     if way == OURS:
         note(table, name, "our error", error)
     if name in SINGLE and (name, way) in compile_seconds:

@@ -81,6 +81,11 @@ _STRUCT_FORMATS = {
 _BY_NAME = {name: data_type for data_type, name in ARRAY_NAMES.items()} | {"bool_": DataType.BYTE_BOOLEAN}
 
 
+def is_whole(data_type: DataType | None) -> bool:
+    """Whether it is an integer or a boolean."""
+    return data_type is not None and ("INT" in data_type.name or "BOOLEAN" in data_type.name)
+
+
 def named_type(value: object, what: str) -> DataType:
     """From a name, or from a type of NumPy's or PyTorch's. Python's float is left out, since they disagree on it."""
     if isinstance(value, type):

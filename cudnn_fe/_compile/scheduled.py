@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from copy import copy
-from functools import partial
 
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
@@ -26,9 +25,8 @@ from cudnn_fe._schedule.passes import schedule
 from cudnn_fe._schedule.support import Support
 
 
-def support_for(placed: PlacedGraph, options: CompileOptions, allows_dots: bool = True) -> Support:
-    ask, has_tensor_cores = partial(refusal_of, options=options), placed.where.sm >= 80
-    return Support(placed, DATA_TYPES, allowed, ask, options.filters.allows_tf32, allows_dots and has_tensor_cores)
+def support_for(placed: PlacedGraph, options: CompileOptions) -> Support:
+    return Support(placed, DATA_TYPES, allowed, lambda part: refusal_of(part, options), options.filters.allows_tf32)
 
 
 def build_scheduled(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:
@@ -46,7 +44,7 @@ def build_scheduled(placed: PlacedGraph, options: CompileOptions) -> CompiledGra
     from cudnn_fe._compile.autotune import ScratchArguments  # it needs NumPy
 
     scratch = ScratchArguments(placed, options)
-    candidates = {"fused": scheduled, **dict(_rivals(scheduled, placed, options))}
+    candidates = {"fused": scheduled, **dict(_rivals(scheduled, support, options))}
     winner, times = scratch.race(list(candidates.values()))
     names = list(candidates)
     winner = copy(winner)  # a whole fusion has its own entry in the caches
@@ -54,17 +52,16 @@ def build_scheduled(placed: PlacedGraph, options: CompileOptions) -> CompiledGra
     return winner
 
 
-def _rivals(
-    scheduled: CompiledGraph, placed: PlacedGraph, options: CompileOptions
-) -> Iterator[tuple[str, CompiledGraph]]:
-    seen, without_dots = [scheduled.details], support_for(placed, options, allows_dots=False)
+def _rivals(scheduled: CompiledGraph, support: Support, options: CompileOptions) -> Iterator[tuple[str, CompiledGraph]]:
+    seen, without_dots = [scheduled.details], copy(support)  # which keeps cuDNN's answers so far
+    without_dots.allows_dots = False
     for name, with_epilogues in [("cuDNN's products", True), ("split", False)]:
         with suppress(NotSupportedError):
             rival = _build(without_dots, options, with_epilogues)
             if rival.details not in seen:
                 seen.append(rival.details)
                 yield name, rival
-    if whole := _whole(placed, options):
+    if whole := _whole(support.placed, options):
         yield "whole", whole
 
 

@@ -16,12 +16,12 @@ from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
 from cudnn_fe._graph.layout import Shape, row_major, strides_agree
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.storage import Storage
+from cudnn_fe._graph.tags import VIEWS
 from cudnn_fe._graph.tensor import Tensor_attributes as Tensor
 from cudnn_fe._runtime.steps import ARGUMENT, Step
 
 # These, and the norms, write an element only when they are done with the input's element in the same place.
 _IN_PLACE = ("POINTWISE", "REDUCTION", "SOFTMAX", "GENSTATS", "BN_FINALIZE", "DBN_WEIGHT")
-_VIEWS = ("SLICE", "RESHAPE", "TRANSPOSE", "VIEW")
 _MOST_WORK = 100_000  # to decide whether two strided arrays meet
 
 
@@ -130,7 +130,7 @@ def _nodes_of(nodes: Sequence[Node], compiled: CompiledGraph, step: int, y: Tens
     listed = {index for index, _ in parts[step]["operations"]} if parts else range(len(nodes))
     own, needed = [], {y}
     for index, node in reversed(list(enumerate(nodes))):
-        if index in listed or (node.operation.tag in _VIEWS and node.port("Y") in needed):
+        if index in listed or (node.operation.tag in VIEWS and node.port("Y") in needed):
             own.append(node)
             needed.update(_inputs_of(node))
     return dict.fromkeys(reversed(own))
@@ -147,7 +147,7 @@ def _works_in_place(nodes: dict[Node, None], first: set[Node], x: Tensor, y: Ten
         if not _keeps_places(node, read, x, y):
             return False
         origins = {reached.get(z, _significant(z.dim)) for z in read}
-        origin = origins.pop() if len(origins) == 1 and node.operation.tag not in _VIEWS else None
+        origin = origins.pop() if len(origins) == 1 and node.operation.tag not in VIEWS else None
         for z in _outputs_of(node):
             if z.get_volume() < y.get_volume():
                 reached[z] = origin

@@ -7,6 +7,7 @@ from math import prod
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph.layout import channels_last, is_ordered, strides_agree
 from cudnn_fe._graph.storage import Storage
+from cudnn_fe._graph.tags import VIEWS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,7 +26,6 @@ RESULT_TYPES = _REALS | {DataType.FP8_E4M3, DataType.FP8_E5M2, DataType.INT8, Da
 
 _ATTENTION = ("SDPA", "SDPA_BACKWARD", "SDPA_FP8_BACKWARD", "SDPA_MXFP8", "SDPA_MXFP8_BACKWARD")
 _CORES = frozenset({"CONV_WGRAD", "MATMUL_FP8", "MOE_GROUPED_MATMUL", *_ATTENTION}) | TAKE_AN_EPILOGUE - {"BATCHNORM"}
-_VIEWS = ("SLICE", "RESHAPE", "TRANSPOSE", "VIEW")
 
 
 def is_one_core(nodes: Sequence[Node]) -> bool:
@@ -55,7 +55,7 @@ def may_be_attention(nodes: Sequence[Node]) -> bool:
 
 
 def _is_view_of_argument(node: Node) -> bool:
-    base = Storage(node.attributes.Y).base if node.operation.tag in _VIEWS else None
+    base = Storage(node.attributes.Y).base if node.operation.tag in VIEWS else None
     return base is not None and not base.is_virtual
 
 

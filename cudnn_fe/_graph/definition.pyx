@@ -3,6 +3,7 @@
 from cudnn_fe._backend import limits
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import IncompleteGraphError, InvalidGraphError
+from cudnn_fe._graph import tags
 
 cimport cython
 
@@ -12,7 +13,7 @@ from cudnn_fe._graph.tensor cimport blank, scalar
 
 cdef object FLOAT = DataType.FLOAT, BOOL = DataType.BYTE_BOOLEAN, BIT = DataType.BOOLEAN
 cdef tuple OWN_SCALAR_TYPES = (DataType.INT32, DataType.INT64, DataType.DOUBLE)
-cdef frozenset WRITE_IN_PLACE = frozenset(["INDEX_COPY", "SCATTER"])
+cdef frozenset WRITE_IN_PLACE = frozenset(tags.WRITES)
 cdef Py_ssize_t MOST_NODES = limits.NODES, MOST_TENSORS = limits.TENSORS
 
 

@@ -35,8 +35,8 @@ class Product:
         are_many = self.channel.size >= tuning.DOUBLED_CHANNELS * multiprocessors
         self.tiles = 2 if are_many and len(self.dots) == 1 else 1
         self.blocks = divide_up(self.channel.size, _TILE * self.tiles)
-        self.run = VECTOR_BYTES // values.stored(self.right).size
-        steps, at_once = divide_up(self.depth, _RUNS * self.run), tuning.PRODUCT_STEPS // (self.tiles * len(self.dots))
+        run = VECTOR_BYTES // values.stored(self.right).size
+        steps, at_once = divide_up(self.depth, _RUNS * run), tuning.PRODUCT_STEPS // (self.tiles * len(self.dots))
         filling = power_below(multiprocessors * tuning.PRODUCT_THREADS // WARP // self.blocks)
         fewest, most = tuning.PRODUCT_WARPS
         self.warps = max(min(power_above(divide_up(steps, at_once)), filling, most), fewest)

@@ -101,8 +101,9 @@ def form_teams(values: Values, sm: int, multiprocessors: int, may_split: bool) -
     """Teams that are split need scratch memory."""
     passes = sum(bool(stage.wanted) for stage in stages_of(values))  # how often each position is visited
     leader = values.largest(values.accesses)[0]
-    row, column = _counters(values, values.layout(leader))
-    side_by_side = fastest(row.digits + column.digits, values.layout(leader)) in row.digits
+    layout = values.layout(leader)
+    row, column = _counters(values, layout)
+    side_by_side = fastest(row.digits + column.digits, layout) in row.digits
     teams = Teams(row, column, side_by_side, 1, 1, 1, 1, False)
     teams = teams._replace(lanes=_lanes(values, teams, multiprocessors))
     loaded_bytes = sum(max(teams.lanes * values.stored(load).size, 4) for load in values.largest(values.loads.values()))

@@ -1,5 +1,6 @@
 """Operations that combine elements: along whole axes, or within sliding windows."""
 
+from cudnn_fe._backend.data_types import is_whole
 from cudnn_fe._backend.enums import DataType, PaddingMode, ReductionMode, ResampleMode
 from cudnn_fe._backend.errors import InvalidGraphError
 from cudnn_fe._graph.attributes import Attributes, ComputeType, Fixed, Input, Nested, Option, Output
@@ -35,7 +36,7 @@ cdef class ReductionNode(Node):
         self.expect_dim("Group_offset", (self.port("Y").dim[0], 1, 1))
         if offsets.data_type is not DataType.INT32:
             self.fail(f"Group_offset is {offsets.data_type.name}, where INT32 is needed")
-        if "INT" in x.data_type.name or "BOOLEAN" in x.data_type.name:
+        if is_whole(x.data_type):
             self.fail(f"X is {x.data_type.name}, but groups are only for floating types")
 
 

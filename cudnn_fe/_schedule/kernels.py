@@ -27,11 +27,13 @@ _MOST_LOOPS, _MOST_OPERANDS = 64, 128  # of a kernel with several loops
 _MOST_UNRELATED = 32  # operations in a kernel, beyond which it takes only loops that share memory with it
 
 
-def kernels_of(ops: Sequence[Op], stored: set[Memory], share_launches: bool) -> list[KernelPart]:
+def kernels_of(
+    ops: Sequence[Op], stored: set[Memory], constants: set[Memory], share_launches: bool
+) -> list[KernelPart]:
     """In an order in which they can run."""
     tracer = _Tracer(ops)
     return [
-        part_of(traces)
+        part_of(traces, constants)
         for independent in tracer.by_depth(stored)
         for traces in _launches(tracer.merged(independent), share_launches)
     ]
@@ -175,13 +177,13 @@ def _launches(traces: Iterable[Trace], share: bool) -> Iterator[list[Trace]]:
         yield shared
 
 
-def part_of(traces: Sequence[Trace], preparation: Trace | None = None) -> KernelPart:
+def part_of(traces: Sequence[Trace], constants: set[Memory], preparation: Trace | None = None) -> KernelPart:
     """What a `preparation` stores stays within the kernel."""
     every = [preparation, *traces] if preparation else traces
     own = [preparation.targets[0].memory] if preparation else []
     reads = list(dict.fromkeys(memory for loop in every for memory in loop.loaded if memory not in own))
     writes = list(dict.fromkeys(x.memory for loop in traces for x in loop.targets))
-    operands = [Operand(x.data_type, x.alignment, x.by_value, x.is_frozen or x.is_folded) for x in reads]
+    operands = [Operand(x.data_type, x.alignment, x.by_value, x in constants) for x in reads]
     operands += [Operand(x.data_type, x.alignment) for x in writes]
     numbers = {memory: index for index, memory in enumerate(reads + writes + own)}
     prepared = Preparation(preparation.loop(numbers), own[0].data_type, own[0].elements) if preparation else None

@@ -7,10 +7,11 @@ from collections import Counter
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph.builder import Builder, definition_of
 from cudnn_fe._graph.node import Node
+from cudnn_fe._graph.tags import VIEWS, WRITES
 from cudnn_fe._graph.tensor import Tensor_attributes, declaration_of
 
 NARROW = (DataType.HALF, DataType.BFLOAT16)
-_KEEP_THE_TYPE = ("SLICE", "RESHAPE", "TRANSPOSE", "VIEW", "INDEX_COPY", "SCATTER")
+_KEEP_THE_TYPE = (*VIEWS, *WRITES)
 _WRITE_ANY_TYPE = ("POINTWISE", "BATCHNORM_INFERENCE", "MATMUL", "CONV_FPROP")
 # The ports that cuDNN wants in one type.
 ALIKE = {

@@ -18,13 +18,14 @@ _MOST_DOTS = 2  # for one result, as in a gated activation
 _MOST_PREPARED = 8192  # elements; every block prepares them all, so more are quicker in a kernel of their own
 
 
-def fuse_products(works: Sequence[Op | CudnnPart]) -> list[Op | Part]:
+def fuse_products(works: Sequence[Op | CudnnPart], constants: set[Memory]) -> list[Op | Part]:
     """A part takes the place of its last operation. Those that prepare a factor stay, until found to be unread."""
     fuser = _Fuser(works)
     # A residual sum goes to the later of its two products. No product prepares what another's epilogue gives it.
-    products = [work for work in works if isinstance(work, Op) and work.tag == "DOT"]
-    epilogues = [fuser.take_epilogue(product) for product in reversed(products)]
-    parts: dict[Op | CudnnPart, KernelPart] = {ops[-1]: fuser.part(ops, loop) for ops, loop in epilogues}
+    epilogues = [fuser.take_epilogue(work) for work in reversed(works) if _is(work, "DOT")]
+    parts: dict[Op | CudnnPart, KernelPart] = {
+        ops[-1]: part_of([loop], constants, fuser.preparation_for(ops)) for ops, loop in epilogues
+    }
     return pruned([parts.get(work, work) for work in works if work in parts or work not in fuser.taken])
 
 
@@ -32,7 +33,7 @@ class _Fuser(Neighbours[Op | CudnnPart]):
     def __init__(self, works: Sequence[Op | CudnnPart]) -> None:
         super().__init__(works)
         self.taken: set[Op] = set()
-        self._preparations: dict[Memory, list[Op]] = {}
+        self._preparations: dict[Memory, Trace | None] = {}
 
     def take_epilogue(self, product: Op) -> tuple[list[Op], Trace]:
         for ops in reversed(list(self._epilogues(product))):
@@ -42,17 +43,17 @@ class _Fuser(Neighbours[Op | CudnnPart]):
                 return ops, loop
         raise AssertionError("a product alone is always a loop")
 
-    def part(self, ops: list[Op], loop: Trace) -> KernelPart:
+    def preparation_for(self, ops: list[Op]) -> Trace | None:
+        """The loop that gives a product, with this epilogue, its left factor. None if it is to load that."""
         left = ops[0].operands[0].memory
         if left not in self._preparations:
-            self._preparations[left] = self._preparation(left)
-        before = self._preparations[left]
-        preparation = _traced(before) if before and self.may_wait(before, ops[-1]) else None
-        if preparation is None or not preparation.reduced or _rows(preparation) > loops.MOST_ROWS:
-            return part_of([loop])
+            self._preparations[left] = _as_preparation(self._serving_only(left))
+        loop = self._preparations[left]
+        if loop is None or not self.may_wait(list(loop.ops), ops[-1]):
+            return None
         # A caller may put an output in the place of an input, which other blocks would still be reading.
-        reads_input = any(not (x.is_intermediate or x.is_frozen or x.is_folded) for x in preparation.loaded)
-        return part_of([loop], None if reads_input and not ops[-1].result.memory.is_intermediate else preparation)
+        reads_input = any(not (x.is_intermediate or x.is_frozen or x.is_folded) for x in loop.loaded)
+        return None if reads_input and not ops[-1].result.memory.is_intermediate else loop
 
     def _epilogues(self, product: Op) -> Iterator[list[Op]]:
         """Ever longer lists of the operations from the product on, of which only the last has other readers."""
@@ -67,7 +68,7 @@ class _Fuser(Neighbours[Op | CudnnPart]):
                 yield ops
             waiting.update(self.readers[op.result.memory])
 
-    def _preparation(self, left: Memory) -> list[Op]:
+    def _serving_only(self, left: Memory) -> list[Op]:
         """The operations that serve only the left factor, if only products read that."""
         is_private = all(_is(x, "DOT") and x.operands[1].memory is not left for x in self.readers[left])
         if not is_private or left not in self.writers or left.elements > _MOST_PREPARED:
@@ -97,8 +98,13 @@ def _traced(ops: Sequence[Op]) -> Trace | None:
     return loop if writers.keys().isdisjoint(loop.loaded) else None
 
 
-def _rows(loop: Trace) -> int:
-    return prod(size for axis, size in enumerate(loop.dim) if axis not in loop.reduced)
+def _as_preparation(ops: Sequence[Op]) -> Trace | None:
+    """Their loop, if it reduces so few rows that one block can take them all."""
+    loop = _traced(ops) if ops else None
+    if loop is None or not loop.reduced:
+        return None
+    rows = prod(size for axis, size in enumerate(loop.dim) if axis not in loop.reduced)
+    return loop if rows <= loops.MOST_ROWS else None
 
 
 def _multiplies_once(loop: Trace, product: Op) -> bool:

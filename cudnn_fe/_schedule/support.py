@@ -35,10 +35,9 @@ class Support:
         allowed: AllowList,
         ask: Callable[[PlacedGraph], Error | None],
         allows_tf32: bool,
-        allows_dots: bool,
     ) -> None:
         self.placed, self.allowed, self._kernel_types, self._ask = placed, allowed, kernel_types, ask
-        self.allows_tf32, self.allows_dots = allows_tf32, allows_dots
+        self.allows_tf32, self.allows_dots = allows_tf32, placed.where.sm >= 80  # for their tensor cores
         self.refusals: dict[bytes, Error | None] = {}
 
     def is_readable(self, op: Op) -> bool:

@@ -11,6 +11,7 @@ from cudnn_fe._graph.attributes import Option, Port, given_fields
 from cudnn_fe._graph.builder import Builder, definition_of
 from cudnn_fe._graph.layout import Shape, order_of, overlapping_axes, reshaped_strides, row_major, span
 from cudnn_fe._graph.node import Node
+from cudnn_fe._graph.tags import WRITES
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._schedule.operations import Emitter, Op, Ports
 from cudnn_fe._schedule.precision import ALIKE, is_cast, stored_types
@@ -61,7 +62,7 @@ class _Translator:
             options = {x.keyword: value for x, value in fields if isinstance(x, Option) and x.name != "name"}
             options["compute_data_type"] = node.attributes.compute_data_type
             inputs = self.ports(node, node.operation.inputs)
-            if tag in ("INDEX_COPY", "SCATTER") and (new := self.states.after(node)):
+            if tag in WRITES and (new := self.states.after(node)):
                 self.alias(e, a.Y, e.add(tag, inputs, [("y", new)], **options))
             else:
                 e.add(tag, inputs, self.ports(node, node.operation.outputs), **options)

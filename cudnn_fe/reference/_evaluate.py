@@ -14,6 +14,7 @@ from cudnn_fe._graph.expansion import Target, expansion
 from cudnn_fe._graph.layout import span
 from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.storage import Storage
+from cudnn_fe._graph.tags import WRITES
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe.reference._types import Array, numpy_type, round_to, widen
 
@@ -65,7 +66,7 @@ def _written_states(graph: Builder) -> dict[Tensor_attributes, Tensor_attributes
     """The state that each write in place changes, by the write's result and in order."""
     states: dict[Tensor_attributes, Tensor_attributes] = {}
     for node in definition_of(graph).nodes:
-        if node.operation.tag in ("INDEX_COPY", "SCATTER"):
+        if node.operation.tag in WRITES:
             before = states.get(node.declared.X, node.declared.X)
             if Storage(before).is_state:
                 states[node.declared.Y] = before

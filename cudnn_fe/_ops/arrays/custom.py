@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cudnn_fe._backend.arguments import list_of
+from cudnn_fe._backend.data_types import is_whole
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import ArgumentTypeError, InvalidGraphError
 from cudnn_fe._graph.builder import definition_of
@@ -46,7 +47,7 @@ def reduce_by_halves(g: Subgraph, inputs: Sequence[Tensor_attributes], reducer: 
         raise ArgumentTypeError(f"reducer must be a function, not {type(reducer).__name__}")
     types, rank = [x.dtype for x in given], len(*shapes)
     halving = _Halving(g, reducer, DataType.DOUBLE if DataType.DOUBLE in types else DataType.FLOAT)
-    values = [halving.cast(x, DataType.INT64 if _is_whole(x.dtype) else halving.real) for x in given]
+    values = [halving.cast(x, DataType.INT64 if is_whole(x.dtype) else halving.real) for x in given]
     for axis in axes_of(axes, rank):
         values = halving.along(values, axis, given[0].shape[axis], rank)
     return list(map(halving.cast, values, types))
@@ -92,10 +93,6 @@ class _Halving:
     def give_types(self, a: Any) -> None:
         """What the reducer leaves open loses nothing, whatever the graph's intermediates are."""
         a.compute_data_type = a.compute_data_type or self.real
-        has_integers = all(_is_whole(declaration_of(x)[0]) for x in (a.IN_0, a.IN_1) if x is not None)
+        has_integers = all(is_whole(declaration_of(x)[0]) for x in (a.IN_0, a.IN_1) if x is not None)
         is_exact = has_integers and a.get_mode().name in _EXACT_MODES
         a.OUT_0.set_data_type(declaration_of(a.OUT_0)[0] or (DataType.INT64 if is_exact else self.real))
-
-
-def _is_whole(data_type: DataType | None) -> bool:
-    return data_type is not None and ("INT" in data_type.name or "BOOLEAN" in data_type.name)
