@@ -16,7 +16,6 @@ from cudnn_fe._compile.linking import BuiltPart, link
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.threads import side_by_side
 from cudnn_fe._cudnn import allowed
-from cudnn_fe._cudnn.preferences import preferred
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._kernels import DATA_TYPES
@@ -53,11 +52,11 @@ def build_scheduled(placed: PlacedGraph, options: CompileOptions) -> CompiledGra
 
 
 def _rivals(scheduled: CompiledGraph, support: Support, options: CompileOptions) -> Iterator[tuple[str, CompiledGraph]]:
-    seen, without_dots = [scheduled.details], copy(support)  # which keeps cuDNN's answers so far
-    without_dots.allows_dots = False
-    for name, with_epilogues in [("cuDNN's products", True), ("split", False)]:
+    seen, with_cudnns = [scheduled.details], copy(support)  # which keeps cuDNN's answers so far
+    with_cudnns.allows_own_cores = False
+    for name, with_epilogues in [("cuDNN's cores", True), ("split", False)]:
         with suppress(NotSupportedError):
-            rival = _build(without_dots, options, with_epilogues)
+            rival = _build(with_cudnns, options, with_epilogues)
             if rival.details not in seen:
                 seen.append(rival.details)
                 yield name, rival
@@ -81,7 +80,7 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool, with
         if isinstance(part, KernelPart):
             return build_kernel(part.kernel, support.placed, with_scratch)
         try:
-            return BuiltPart.of_fusion(_build_part(part, _options_for(part, options)))
+            return BuiltPart.of_fusion(build_fusion(part.placed, _options_for(part, options)))
         except NotSupportedError as error:
             support.refusals[part.placed.key] = error
             return None
@@ -102,15 +101,6 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool, with
             return _build(support, options, with_epilogues, with_scratch=False)
         raise NotSupportedError(f"the graph runs in {len(call)} part{'s' * (len(call) > 1)}, but {error}") from None
     return compiled
-
-
-def _build_part(part: CudnnPart, options: CompileOptions) -> CompiledGraph:
-    if not options.autotune and (filters := preferred(part.placed, options.filters)):
-        stricter = copy(options)
-        stricter.filters = filters
-        with suppress(NotSupportedError):
-            return build_fusion(part.placed, stricter)
-    return build_fusion(part.placed, options)
 
 
 def _options_for(part: CudnnPart, whole: CompileOptions) -> CompileOptions:

@@ -107,15 +107,18 @@ class WindowAxis(NamedTuple):
     window: Ratio
     stride: Ratio
     pre_padding: Ratio
+    dilation: int = 1
+    filter_step: int = 0
 
 
 class Resample(NamedTuple):
     """A window of an operand, pooled or interpolated. `image` leads to the element whose spatial coordinates are 0.
 
-    With `gives_position`, the value is the row-major position of the window's first maximum.
+    With `gives_position`, the value is the row-major position of the window's first maximum. With a `filter` and no
+    mode, it is the window's sum under the weights that start at that load: a depthwise convolution.
     """
 
-    mode: ResampleMode
+    mode: ResampleMode | None
     padding_mode: PaddingMode
     operand: int
     image: Index
@@ -123,13 +126,15 @@ class Resample(NamedTuple):
     compute_type: DataType
     data_type: DataType
     gives_position: bool = False
+    filter: Load | None = None
 
 
 class Dot(NamedTuple):
     """The sum, in FLOAT, of the products of `depth` neighbouring elements of two operands, from these loads on.
 
-    The left one has 16 bits, and the right one that type or 8 bits. The loop is alone in its kernel, and reduces no
-    axis. Its dots share their left load, which moves from row to row, and a right operand that all rows share.
+    The left one has 16 bits, and the right one that type or 8 bits. Its loop reduces no axis, and all loops of its
+    kernel have dots. A loop's dots share their left load, which moves from row to row, and a right operand that all
+    rows share.
     """
 
     left: Load
@@ -171,9 +176,36 @@ class Preparation(NamedTuple):
     elements: int
 
 
+class Attention(NamedTuple):
+    """softmax(scale * q . k + bias) . v, with the scores' `dim`: batch, heads of keys, heads in a group, queries, keys.
+
+    From a load, the rows of `q` and `k` have `depth` neighbours, and those of `v` and of the result `o` have `size`.
+    The counts and the band hide keys as in `sdpa`. A row that sees no key gives zeros.
+    """
+
+    dim: tuple[int, ...]
+    q: Load
+    k: Load
+    v: Load
+    o: Load
+    bias: Load | None
+    query_count: Load | None
+    key_count: Load | None
+    depth: int
+    size: int
+    scale: float
+    left_bound: int | None
+    right_bound: int | None
+    is_bottom_right: bool
+
+
 class Kernel(NamedTuple):
-    """Loops that do not depend on each other. No element is stored twice, but several loops may write one operand."""
+    """Loops that do not depend on each other. No element is stored twice, but several loops may write one operand.
+
+    A kernel with `attention` has no loops.
+    """
 
     operands: tuple[Operand, ...]
     loops: tuple[Loop, ...]
     preparation: Preparation | None = None
+    attention: Attention | None = None

@@ -99,7 +99,7 @@ class Walk(NamedTuple):
 
 def indices_in(value: Value) -> list[Index]:
     if isinstance(value, Resample):
-        return [value.image, *(axis.position for axis in value.axes)]
+        return [value.image, *(axis.position for axis in value.axes), *([value.filter.index] if value.filter else [])]
     if isinstance(value, Dot):
         return [value.left.index, value.right.index]
     return [value.index] if isinstance(value, Load | Gather) else [value] if isinstance(value, Index) else []
@@ -144,6 +144,8 @@ def reach_of(loop: Loop) -> int:
     for value in loop.values:
         if isinstance(value, Resample):
             reaches.append(reach(value.image) + sum(abs(axis.step) * axis.size for axis in value.axes))
+            if value.filter:
+                reaches.append(reach(value.filter.index) + sum(x.filter_step * x.window[0] for x in value.axes))
         if isinstance(value, Dot):
             reaches += [reach(index) + value.depth for index in indices_in(value)]
     picks = [(x.index, x.pick) for x in loop.values if isinstance(x, Gather)]

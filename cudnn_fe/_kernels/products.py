@@ -20,8 +20,17 @@ _TILE, _GROUP = 16, 8  # the channels and rows of one instruction
 _RUNS = 4  # of one channel, that a warp loads in a step
 
 
-class Product:
-    """Each of a block's `tiles` is multiplied once for each dot, in `batches` of `steps`."""
+def products(loops: list[Values], preparation: Preparation | None, multiprocessors: int) -> list[Section]:
+    """The sections of one launch."""
+    each = [_Product(values, preparation, multiprocessors) for values in loops]
+    filling = power_below(multiprocessors * tuning.PRODUCT_THREADS // WARP // sum(x.blocks for x in each))
+    needed = max(power_above(divide_up(x.all_steps, x.at_once)) for x in each)
+    fewest, most = tuning.PRODUCT_WARPS
+    return [x.section(max(min(needed, filling, most), fewest)) for x in each]
+
+
+class _Product:
+    """Each of a block's `tiles` is multiplied once for each dot. Its warps load some of `all_steps` `at_once`."""
 
     def __init__(self, values: Values, preparation: Preparation | None, multiprocessors: int) -> None:
         self.values, self.preparation, self.multiprocessors, loop = values, preparation, multiprocessors, values.loop
@@ -36,15 +45,11 @@ class Product:
         self.tiles = 2 if are_many and len(self.dots) == 1 else 1
         self.blocks = divide_up(self.channel.size, _TILE * self.tiles)
         run = VECTOR_BYTES // values.stored(self.right).size
-        steps, at_once = divide_up(self.depth, _RUNS * run), tuning.PRODUCT_STEPS // (self.tiles * len(self.dots))
-        filling = power_below(multiprocessors * tuning.PRODUCT_THREADS // WARP // self.blocks)
-        fewest, most = tuning.PRODUCT_WARPS
-        self.warps = max(min(power_above(divide_up(steps, at_once)), filling, most), fewest)
-        self.batches = divide_up(steps, self.warps * at_once)
-        self.steps = divide_up(steps, self.warps * self.batches)
+        self.all_steps = divide_up(self.depth, _RUNS * run)
+        self.at_once = tuning.PRODUCT_STEPS // (self.tiles * len(self.dots))
 
-    def section(self) -> Section:
-        values, threads, channels = self.values, self.warps * WARP, _TILE * self.tiles
+    def section(self, warps: int) -> Section:
+        values, threads, channels = self.values, warps * WARP, _TILE * self.tiles
         totals = {
             place: values.element(place).encode(f"product.total(room, row, {number * channels} + own)")
             for number, place in enumerate(self.dots)
@@ -61,7 +66,7 @@ class Product:
         weights, is_early = ["product.load_weights(0);"], values.operands[self.right.operand].is_constant
         prepared, prepared_bytes, room_bytes = self._prepared(threads)
         lines = [
-            *self._place(),
+            *self._place(warps),
             *(weights if is_early else []),
             *results.load(constants, steps),
             *prepared,
@@ -71,17 +76,19 @@ class Product:
             *steps.each(results.compute(values.loop.stores)),
         ]
         head = ["float* const room = (float*)shared_memory();"]
-        room_bytes = max(room_bytes, 4 * self.warps * self.row.size * channels * len(self.dots))
+        room_bytes = max(room_bytes, 4 * warps * self.row.size * channels * len(self.dots))
         if self.preparation:
             head.append(f"u16* const p{self.left.operand} = (u16*)(shared_memory() + {room_bytes});")
         return Section(head + lines, self.blocks, threads, room_bytes + prepared_bytes)
 
-    def _place(self) -> list[str]:
+    def _place(self, warps: int) -> list[str]:
         """Spare rows and channels repeat the last one."""
         values, rights, tiles = self.values, [dot.right for dot in self.dots.values()], self.tiles
         types = values.stored(self.left).codec, values.stored(self.right).codec
         widths = self._width(self.left), min(map(self._width, rights))
-        sizes = self.depth, self.row.size, tiles * len(rights), self.warps, self.batches, self.steps
+        batches = divide_up(self.all_steps, warps * self.at_once)
+        steps = divide_up(self.all_steps, warps * batches)
+        sizes = self.depth, self.row.size, tiles * len(rights), warps, batches, steps
         row = f"smaller<Offset>(group * {_GROUP} + thread % {WARP} / {_RUNS}, {self.row.size - 1})"
         channel = f"block * {_TILE * tiles} + half * {_TILE // 2} + thread % {WARP} / {_RUNS}"
         each_row = [f"const Offset row = {row};", f"product.rows[group] = {_start(self.left, self.row)};"]

@@ -1,4 +1,4 @@
-"""The source that pools or interpolates a window, for each lane of a vector."""
+"""The source that pools, filters or interpolates a window, for each lane of a vector."""
 
 from __future__ import annotations
 
@@ -31,7 +31,11 @@ def is_pooling(value: Resample) -> bool:
 def shared_window(value: Resample, values: Values, walk: Walk) -> int:
     """How many lanes in a row have one window, in neighbouring channels."""
     places = (math.gcd(walk.repeats(axis.position), axis.step) for axis in value.axes)
-    return math.gcd(walk.width(value.image, values.widest(value)), *places)
+    width = math.gcd(walk.width(value.image, values.widest(value)), *places)
+    if value.filter is None:
+        return width
+    steps = (axis.filter_step for axis in value.axes)
+    return math.gcd(width, walk.width(value.filter.index, values.widest(value.filter)), *steps)
 
 
 def resampled(name: str, value: Resample, values: Values, walk: Walk) -> list[str]:
@@ -41,12 +45,17 @@ def resampled(name: str, value: Resample, values: Values, walk: Walk) -> list[st
     number = element.number if only_chooses else real_type(value.compute_type, [element.number])
     lane = scaled("chunk", width) if width < walk.lanes else ""
     taps = [_taps(value, a, walk.offset(axis.position, lane), values, number) for a, axis in enumerate(value.axes)]
-    initial, update, result = _arithmetic(value, taps, number)
+    initial, update, result = _arithmetic(value, taps, number, values)
 
     inside = " && ".join(f"at{a} == edge{a}" for a in range(len(taps))) or "true"
     offset = " + ".join(["image", *(scaled(f"Offset(edge{a})", axis.step) for a, axis in enumerate(value.axes))])
     lines = [f"const bool inside = {inside};", "count += inside;", f"{element.chunk(width)} tapped;"]
     lines.append(f"tapped.load(p{value.operand}, {offset});")
+    if value.filter:
+        steps = [scaled(f"tap{a}", axis.filter_step) for a, axis in enumerate(value.axes)]
+        place = " + ".join([walk.offset(value.filter.index, lane), *steps])
+        lines += ["if (!inside) tapped = {};", f"{values.stored(value.filter).chunk(width)} weights;"]
+        lines.append(f"weights.load(p{value.filter.operand}, {place});")
     lines += unrolled("lane", width, [f"const {number} x = {element.decode('tapped.get(lane)')};", *update])
     inner = 1
     for a in reversed(range(len(taps))):
@@ -69,7 +78,7 @@ def _taps(value: Resample, a: int, position: str, values: Values, number: str) -
     window, stride, before = (Fraction(*ratio) for ratio in (axis.window, axis.stride, axis.pre_padding))
     if is_pooling(value):
         start = f"const SignedOffset start{a} = SignedOffset({position}) * {stride} - {before};"
-        return _Taps(int(window), [start], f"start{a} + tap{a}")
+        return _Taps(int(window), [start], f"start{a} + {scaled(f'tap{a}', axis.dilation)}")
     centre, unit = _centre(axis, position, count_of(axis.position, values.loop.dim))
     lines = [f"const auto centre{a} = {centre};"]
     if value.mode is ResampleMode.NEAREST:
@@ -89,8 +98,11 @@ def _centre(axis: WindowAxis, position: str, positions: int) -> tuple[str, int]:
     return f"{unsigned}(clamp<{signed}>({centre}, 0, {(axis.size - 1) * unit}))", unit
 
 
-def _arithmetic(value: Resample, taps: list[_Taps], number: str) -> tuple[str, list[str], str]:
+def _arithmetic(value: Resample, taps: list[_Taps], number: str, values: Values) -> tuple[str, list[str], str]:
     """The first `total`, the lines that take in an element `x`, and the result."""
+    if value.filter:
+        weight = values.stored(value.filter).decode("weights.get(lane)")
+        return "0", [f"total[lane] = fma(x, {weight}, total[lane]);"], "total[lane]"
     if value.mode is ResampleMode.NEAREST:
         return "0", ["total[lane] = x;"], "total[lane]"
     if value.mode is ResampleMode.BILINEAR:

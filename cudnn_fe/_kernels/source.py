@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 from cudnn_fe._graph.loops import Dot, Kernel, Operand, Reduce, Scan
 from cudnn_fe._kernels import tuning
+from cudnn_fe._kernels.attention import Attending, reach_of_attention
 from cudnn_fe._kernels.code import WAIT, Section, braced
 from cudnn_fe._kernels.elements import ELEMENTS
 from cudnn_fe._kernels.elementwise import elementwise
 from cudnn_fe._kernels.positions import reach_of
-from cudnn_fe._kernels.products import Product
+from cudnn_fe._kernels.products import products
 from cudnn_fe._kernels.reductions import Reduction
 from cudnn_fe._kernels.scans import RunningSum
 from cudnn_fe._kernels.teams import form_teams
@@ -33,7 +34,9 @@ _PIECES = {
     "teams": "combine|scan_in_team",
     "placed": "Placed",
     "scans": "scan_in_team",
+    "runs": "Multiplier|Attender",
     "products": "Multiplier",
+    "attention": "Attender",
 }
 _NARROW_REACH = 2**31
 _LET_NEXT_START = "let_next_kernel_start();"
@@ -61,31 +64,36 @@ class Generated(NamedTuple):
 
 
 def generate(kernel: Kernel, sm: int, multiprocessors: int, with_scratch: bool = True) -> Generated:
-    prepared = [kernel.preparation] if kernel.preparation else []
-    operands = (*kernel.operands, *(Operand(x.data_type) for x in prepared))
-    loops = [Values(loop, operands) for loop in kernel.loops]
-    if any(isinstance(value, Dot) for value in kernel.loops[0].values):
-        (values,) = loops
-        functions, scratch_bytes = {"product": [Product(values, kernel.preparation, multiprocessors).section()]}, 0
-    elif any(isinstance(value, Scan) for value in kernel.loops[0].values):
-        (values,) = loops
-        scan = RunningSum(values, multiprocessors)
-        functions = {f"scan{number}": [section] for number, section in enumerate(scan.sections())}
-        scratch_bytes = scan.scratch_bytes
-    elif any(loop.reduced or any(isinstance(value, Reduce) for value in loop.values) for loop in kernel.loops):
-        (values,) = loops
-        reduction = Reduction(values, form_teams(values, sm, multiprocessors, with_scratch), multiprocessors)
-        functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
-        scratch_bytes = reduction.totals.scratch_bytes
-    else:
-        functions, scratch_bytes = {"elementwise": elementwise(loops, multiprocessors)}, 0
+    functions, scratch_bytes = _functions(kernel, sm, multiprocessors, with_scratch)
     launches = tuple(_launch(name, sections) for name, sections in functions.items())
     text = "\n".join(_function(x, functions[x.name], kernel.operands, multiprocessors) for x in launches)
-    reach = max(map(reach_of, [*kernel.loops, *(x.loop for x in prepared)]))
+    every = [*kernel.loops, *([kernel.preparation.loop] if kernel.preparation else [])]
+    reach = reach_of_attention(kernel.attention) if kernel.attention else max(map(reach_of, every))
     offset = "int" if reach < _NARROW_REACH else "long long"
     types = f"typedef unsigned {offset} Offset;\ntypedef {offset} SignedOffset;\n"
     pieces = [piece(name) for name, pattern in _PIECES.items() if re.search(pattern, text)]
     return Generated("\n".join([types, *pieces, text, ""]), launches, scratch_bytes)
+
+
+def _functions(
+    kernel: Kernel, sm: int, multiprocessors: int, with_scratch: bool
+) -> tuple[dict[str, list[Section]], int]:
+    """The sections of each launch, and the bytes of scratch memory that they need."""
+    if kernel.attention:
+        return {"attention": [Attending(kernel.attention, kernel.operands, sm, multiprocessors).section()]}, 0
+    operands = (*kernel.operands, *([Operand(kernel.preparation.data_type)] if kernel.preparation else []))
+    loops, kinds = [Values(loop, operands) for loop in kernel.loops], set(map(type, kernel.loops[0].values))
+    if Dot in kinds:
+        return {"product": products(loops, kernel.preparation, multiprocessors)}, 0
+    if Scan in kinds:
+        scan = RunningSum(loops[0], multiprocessors)
+        return {f"scan{number}": [section] for number, section in enumerate(scan.sections())}, scan.scratch_bytes
+    if Reduce in kinds or kernel.loops[0].reduced:
+        (values,) = loops
+        reduction = Reduction(values, form_teams(values, sm, multiprocessors, with_scratch), multiprocessors)
+        functions = {f"reduce{number}": [section] for number, section in enumerate(reduction.sections())}
+        return functions, reduction.totals.scratch_bytes
+    return {"elementwise": elementwise(loops, multiprocessors)}, 0
 
 
 @functools.cache

@@ -30,6 +30,10 @@ PRODUCT_THREADS = 512  # on each multiprocessor, which leaves room for the next 
 PRODUCT_WARPS = 4, 16  # the fewest and the most that share a block's depth
 DOUBLED_CHANNELS = 128  # for each multiprocessor, from which on a block takes two tiles
 
+ATTENTION_THREADS = 512  # on each multiprocessor, that the keys are shared out to reach
+ATTENTION_WARPS = 8  # the most in a block
+UNSPLIT_KEY_TILES = 2  # for each warp, beyond which a cluster of blocks shares the keys
+
 SCAN_ELEMENTS = 8  # neighbours that a thread of a running sum takes at once; half as many if they load one by one
 UNSPLIT_TILES = 4  # of a row of running sums, beyond which it is split if the GPU needs more threads
 

@@ -10,7 +10,9 @@ from math import prod
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
+from cudnn_fe._schedule.attention import add_attention
 from cudnn_fe._schedule.decompose import decomposed, has_meaning, rows_of_groups
+from cudnn_fe._schedule.depthwise import add_depthwise
 from cudnn_fe._schedule.dots import add_dots
 from cudnn_fe._schedule.operations import REALS, Emitter, Op, writers_of
 from cudnn_fe._schedule.support import Support
@@ -35,7 +37,7 @@ def assign(ops: Sequence[Op], support: Support) -> list[Op]:
             core.matmul(op)
         elif op.tag == "MOE_GROUPED_MATMUL_BACKWARD" and support.is_readable(op) and not support.accepts(op):
             core.multiply_groups(*op.views)
-        elif not core.add_with_engine(op):
+        elif not core.add_own(op) and not core.add_with_engine(op):
             core.ops.append(op)  # it may still run within a fusion
         assigned += core.ops
         writers |= writers_of(core.ops)
@@ -46,6 +48,16 @@ class _Core(Emitter):
     def __init__(self, origin: Op, support: Support, writers: Mapping[Memory, Op]) -> None:
         super().__init__(origin)
         self.support, self.writers = support, writers
+
+    def add_own(self, op: Op) -> bool:
+        """As a kernel of ours, where that is quicker than cuDNN's."""
+        if not self.support.allows_own_cores or not self.support.is_readable(op):
+            return False
+        if op.options["compute_data_type"] is not DataType.FLOAT:
+            return False
+        if op.tag == "SDPA":
+            return add_attention(self, self.support.placed)
+        return op.tag == "CONV_FPROP" and add_depthwise(self, self.support.placed)
 
     def matmul(self, op: Op) -> None:
         """Overrides become masks, since cuDNN honours them only within attention."""
@@ -81,7 +93,7 @@ class _Core(Emitter):
         if a.data_type in _NEVER_FACTORS or b.data_type in _NEVER_FACTORS:
             return self.multiply_and_sum(a, b, c)
         sums_in_float = self.origin.options["compute_data_type"] is DataType.FLOAT
-        if self.support.allows_dots and sums_in_float and add_dots(self, a, b, c, self.writers):
+        if self.support.allows_own_cores and sums_in_float and add_dots(self, a, b, c, self.writers):
             return None
         if DataType.FLOAT in (a.data_type, b.data_type) and not self.support.allows_tf32:
             return self.multiply_and_sum(a, b, c)

@@ -11,7 +11,7 @@ from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._schedule.operations import REALS, Neighbours, Op, pruned
 from cudnn_fe._schedule.parts import CudnnPart
 from cudnn_fe._schedule.reindex import carried
-from cudnn_fe._schedule.support import Support
+from cudnn_fe._schedule.support import OWN_CORES, Support
 from cudnn_fe._schedule.views import COUNTER, View
 
 _LONGEST_PROLOGUE = 3
@@ -105,7 +105,7 @@ class _Fuser(Neighbours[Op]):
         return moved if all(y.data_type in REALS or y == x or y.memory.by_value for y in moved.operands) else None
 
     def is_kept_for_kernel(self, op: Op) -> bool:
-        return op not in self.replaced and op.tag != "DOT" and self.support.is_generated(op)
+        return op not in self.replaced and op.tag not in OWN_CORES and self.support.is_generated(op)
 
     def may_fuse(self, op: Op, modes: Collection[PointwiseMode]) -> bool:
         if op.tag != "POINTWISE" or op.options["mode"] not in modes or not self.support.is_generated(op):

@@ -7,7 +7,7 @@ from each other share a kernel.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from math import prod
 
@@ -39,6 +39,17 @@ def kernels_of(
     ]
 
 
+def traces_of(op: Op, writers: Mapping[Memory, Op], barriers: Container[Memory] = ()) -> Iterator[Trace]:
+    """The loops that together fill its result."""
+    pieces, cuts = _pieces(op)[::-1], 0
+    while pieces:
+        try:
+            yield trace([pieces.pop().squeezed()], writers, barriers.__contains__, cuts < _MOST_LOOPS)
+        except CutNeeded as cut:
+            pieces += reversed(cut.pieces)
+            cuts += 1
+
+
 class _Tracer:
     def __init__(self, ops: Sequence[Op]) -> None:
         self.ops, self.writers, self.barriers = ops, writers_of(ops), _barriers(ops)
@@ -49,7 +60,7 @@ class _Tracer:
         wanted = set(stored)
         for op in reversed(self.ops):
             if op.result.memory in wanted:
-                traced[op.result.memory] = list(self.traces(op))
+                traced[op.result.memory] = list(traces_of(op, self.writers, self.barriers))
                 wanted.update(x for loop in traced[op.result.memory] for x in loop.loaded)
         depths: dict[Memory, int] = {}
         lists: defaultdict[int, list[Trace]] = defaultdict(list)
@@ -61,15 +72,6 @@ class _Tracer:
                 lists[depth].append((is_wasteful and self.retraced(loop.targets, earlier | set(loop.loaded))) or loop)
             depths[memory] = max(own)
         return [lists[depth] for depth in sorted(lists)]
-
-    def traces(self, op: Op) -> Iterator[Trace]:
-        pieces, cuts = _pieces(op)[::-1], 0
-        while pieces:
-            try:
-                yield trace([pieces.pop().squeezed()], self.writers, self.barriers.__contains__, cuts < _MOST_LOOPS)
-            except CutNeeded as cut:
-                pieces += reversed(cut.pieces)
-                cuts += 1
 
     def retraced(self, targets: Sequence[View], loaded: set[Memory]) -> Trace | None:
         """A loop that loads these memories, if it needs no other result from memory."""
@@ -128,7 +130,7 @@ def _overlaps(x: View) -> bool:
 
 
 def _barriers(ops: Sequence[Op]) -> set[Memory]:
-    """Results that are always loaded: those with much work behind them, and concatenations that are reduced."""
+    """Results that are always loaded: those with much work behind them, and some that a reduction would repeat."""
     reduced: set[Memory] = set()
     for op in reversed(ops):
         if op.tag in ("REDUCTION", "CUMSUM") or (op.result.memory in reduced and op.tag == "POINTWISE"):
@@ -139,7 +141,7 @@ def _barriers(ops: Sequence[Op]) -> set[Memory]:
         sources = [behind.get(x, set()) for x in op.reads]
         work = {op}.union(*([max(sources, key=len)] if op.tag == "CONCATENATE" else sources))
         weight = sum(_REDUCTION_WEIGHT if x.tag == "REDUCTION" else 1 for x in work)
-        if weight >= _MOST_WEIGHT or (op.tag == "CONCATENATE" and op.result.memory in reduced):
+        if weight >= _MOST_WEIGHT or (op.tag in ("CONCATENATE", "DEPTHWISE") and op.result.memory in reduced):
             barriers.add(op.result.memory)
         else:
             behind[op.result.memory] = work
@@ -183,9 +185,13 @@ def part_of(traces: Sequence[Trace], constants: set[Memory], preparation: Trace 
     own = [preparation.targets[0].memory] if preparation else []
     reads = list(dict.fromkeys(memory for loop in every for memory in loop.loaded if memory not in own))
     writes = list(dict.fromkeys(x.memory for loop in traces for x in loop.targets))
-    operands = [Operand(x.data_type, x.alignment, x.by_value, x in constants) for x in reads]
-    operands += [Operand(x.data_type, x.alignment) for x in writes]
     numbers = {memory: index for index, memory in enumerate(reads + writes + own)}
     prepared = Preparation(preparation.loop(numbers), own[0].data_type, own[0].elements) if preparation else None
     ops = sorted({op: None for loop in every for op in loop.ops}, key=lambda op: op.node)
-    return KernelPart(ops, Kernel(tuple(operands), tuple(x.loop(numbers) for x in traces), prepared), reads, writes)
+    kernel = Kernel(operands_of(reads, writes, constants), tuple(x.loop(numbers) for x in traces), prepared)
+    return KernelPart(ops, kernel, reads, writes)
+
+
+def operands_of(reads: Sequence[Memory], writes: Sequence[Memory], constants: set[Memory]) -> tuple[Operand, ...]:
+    loaded = [Operand(x.data_type, x.alignment, x.by_value, x in constants) for x in reads]
+    return (*loaded, *(Operand(x.data_type, x.alignment) for x in writes))

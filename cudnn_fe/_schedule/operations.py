@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import prod
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeGuard, TypeVar
 
 from cudnn_fe._backend.enums import DataType, PointwiseMode, ReductionMode
 from cudnn_fe._schedule.views import Memory, View, fresh, number
@@ -113,6 +113,10 @@ class Work(Protocol):
 
 
 _Work = TypeVar("_Work", bound=Work)
+
+
+def is_op(work: Work, *tags: str) -> TypeGuard[Op]:
+    return isinstance(work, Op) and work.tag in tags
 
 
 def pruned(works: Sequence[_Work]) -> list[_Work]:

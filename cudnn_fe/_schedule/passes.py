@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cudnn_fe._schedule.attention import attention_part
 from cudnn_fe._schedule.constants import fold_batch_norms, split_off_constants
 from cudnn_fe._schedule.cores import assign
 from cudnn_fe._schedule.fusions import fuse
 from cudnn_fe._schedule.kernels import kernels_of
 from cudnn_fe._schedule.layouts import choose_layouts
 from cudnn_fe._schedule.levels import levels_of
-from cudnn_fe._schedule.operations import Op, pruned, writers_of
+from cudnn_fe._schedule.operations import Op, is_op, pruned, writers_of
 from cudnn_fe._schedule.parts import Part
 from cudnn_fe._schedule.products import fuse_products
 from cudnn_fe._schedule.support import Support
@@ -38,6 +39,8 @@ def _parts(ops: Sequence[Op], support: Support, with_epilogues: bool, share_laun
     # A kernel reads its constants while earlier kernels run, so what the setup folds is no constant within the setup.
     constants = {x for op in ops for x in op.reads if x.is_frozen or x.is_folded} - writers_of(ops).keys()
     parts: list[Part] = []
-    for level in levels_of(fuse_products(fuse(ops, support, with_epilogues), constants)):
+    works = fuse(ops, support, with_epilogues)
+    with_attention = [attention_part(x, constants) if is_op(x, "ATTENTION") else x for x in works]
+    for level in levels_of(fuse_products(with_attention, constants)):
         parts += [*level.cores, *kernels_of(level.ops, level.stored, constants, share_launches)]
     return pruned(parts)

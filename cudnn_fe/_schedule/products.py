@@ -2,46 +2,70 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from math import prod
 from typing import TypeGuard
 
 from cudnn_fe._graph import loops
-from cudnn_fe._schedule.kernels import part_of
-from cudnn_fe._schedule.operations import Neighbours, Op, pruned, writers_of
-from cudnn_fe._schedule.parts import CudnnPart, KernelPart, Part
+from cudnn_fe._graph.storage import Storage
+from cudnn_fe._schedule.kernels import part_of, traces_of
+from cudnn_fe._schedule.operations import Neighbours, Op, is_op, pruned, writers_of
+from cudnn_fe._schedule.parts import KernelPart, Part
 from cudnn_fe._schedule.tracing import Trace, trace
-from cudnn_fe._schedule.views import Memory
+from cudnn_fe._schedule.views import Memory, View
 
 _LONGEST_EPILOGUE = _LONGEST_PREPARATION = 16
-_MOST_DOTS = 2  # for one result, as in a gated activation
+_LARGEST_FAN = 48  # operations
+_MOST_DOTS = 2  # in one loop, as in a gated activation or a rotary embedding
 _MOST_PREPARED = 8192  # elements; every block prepares them all, so more are quicker in a kernel of their own
 
 
-def fuse_products(works: Sequence[Op | CudnnPart], constants: set[Memory]) -> list[Op | Part]:
+def fuse_products(works: Sequence[Op | Part], constants: set[Memory]) -> list[Op | Part]:
     """A part takes the place of its last operation. Those that prepare a factor stay, until found to be unread."""
     fuser = _Fuser(works)
     # A residual sum goes to the later of its two products. No product prepares what another's epilogue gives it.
-    epilogues = [fuser.take_epilogue(work) for work in reversed(works) if _is(work, "DOT")]
-    parts: dict[Op | CudnnPart, KernelPart] = {
-        ops[-1]: part_of([loop], constants, fuser.preparation_for(ops)) for ops, loop in epilogues
+    taken = [fuser.take_fan(work) or fuser.take_epilogue(work) for work in reversed(works) if is_op(work, "DOT")]
+    parts: dict[Op | Part, KernelPart] = {
+        ops[-1]: part_of(traces, constants, fuser.preparation_for(ops)) for ops, traces in taken
     }
     return pruned([parts.get(work, work) for work in works if work in parts or work not in fuser.taken])
 
 
-class _Fuser(Neighbours[Op | CudnnPart]):
-    def __init__(self, works: Sequence[Op | CudnnPart]) -> None:
+class _Fuser(Neighbours[Op | Part]):
+    def __init__(self, works: Sequence[Op | Part]) -> None:
         super().__init__(works)
         self.taken: set[Op] = set()
         self._preparations: dict[Memory, Trace | None] = {}
 
-    def take_epilogue(self, product: Op) -> tuple[list[Op], Trace]:
+    def take_epilogue(self, product: Op) -> tuple[list[Op], list[Trace]]:
         for ops in reversed(list(self._epilogues(product))):
             loop = _traced(ops)
-            if loop and _multiplies_once(loop, product) and self.may_wait(ops, ops[-1]):
+            if loop and _multiply_once([loop], product) and self.may_wait(ops, ops[-1]):
                 self.taken.update(ops)
-                return ops, loop
+                return ops, [loop]
         raise AssertionError("a product alone is always a loop")
+
+    def take_fan(self, product: Op) -> tuple[list[Op], list[Trace]] | None:
+        """Several results from the channels of one product, such as rotated queries and what is added to two caches."""
+        ops = self._fan(product)
+        if not any(op.tag in ("CONCATENATE", "SCATTER") for op in ops):
+            return None
+        last, writers = self.places[ops[-1]], writers_of(ops)
+        outside = {op: [x for x in self.readers[op.result.memory] if x not in ops] for op in ops}
+        ends = [op for op in ops if outside[op] or not op.result.memory.is_intermediate]
+        alike: defaultdict[Hashable, list[View]] = defaultdict(list)  # loops with the same dots become one
+        for loop in (loop for op in ends for loop in traces_of(op, writers)):
+            alike[loop.dim, frozenset(loop.visited.get(product.result.memory, ()))] += loop.targets
+        traces = [trace(targets, writers, lambda _: False) for targets in alike.values()]
+        loaded = {x for loop in traces for x in loop.loaded}
+        later = [x for op in ops for x in outside[op]] + [self.overwriters[x] for x in loaded if x in self.overwriters]
+        if not loaded.isdisjoint(writers) or any(self.places[x] <= last for x in later):
+            return None
+        if not _multiply_once(traces, product):
+            return None
+        self.taken.update(ops)
+        return ops, traces
 
     def preparation_for(self, ops: list[Op]) -> Trace | None:
         """The loop that gives a product, with this epilogue, its left factor. None if it is to load that."""
@@ -53,7 +77,7 @@ class _Fuser(Neighbours[Op | CudnnPart]):
             return None
         # A caller may put an output in the place of an input, which other blocks would still be reading.
         reads_input = any(not (x.is_intermediate or x.is_frozen or x.is_folded) for x in loop.loaded)
-        return None if reads_input and not ops[-1].result.memory.is_intermediate else loop
+        return None if reads_input and not all(op.result.memory.is_intermediate for op in ops) else loop
 
     def _epilogues(self, product: Op) -> Iterator[list[Op]]:
         """Ever longer lists of the operations from the product on, of which only the last has other readers."""
@@ -68,9 +92,22 @@ class _Fuser(Neighbours[Op | CudnnPart]):
                 yield ops
             waiting.update(self.readers[op.result.memory])
 
+    def _fan(self, product: Op) -> list[Op]:
+        """It, and what follows from it element by element, up to the writes to a state."""
+        ops: list[Op] = []
+        waiting: set[Op | Part] = {product}
+        while waiting and len(ops) < _LARGEST_FAN:
+            waiting.remove(op := min(waiting, key=self.places.__getitem__))
+            if is_op(op, "SCATTER") and op not in self.taken and _writes_a_state(op):
+                ops.append(op)
+            elif op is product or self._is_free(op, "POINTWISE", "CONCATENATE"):
+                ops.append(op)
+                waiting.update(self.readers[op.result.memory])
+        return ops
+
     def _serving_only(self, left: Memory) -> list[Op]:
         """The operations that serve only the left factor, if only products read that."""
-        is_private = all(_is(x, "DOT") and x.operands[1].memory is not left for x in self.readers[left])
+        is_private = all(is_op(x, "DOT") and x.operands[1].memory is not left for x in self.readers[left])
         if not is_private or left not in self.writers or left.elements > _MOST_PREPARED:
             return []
         ops: list[Op] = []
@@ -84,11 +121,13 @@ class _Fuser(Neighbours[Op | CudnnPart]):
         return ops
 
     def _is_free(self, work: Op | Part, *tags: str) -> TypeGuard[Op]:
-        return _is(work, *tags) and work not in self.taken and not any(x.previous for x in work.writes)
+        return is_op(work, *tags) and work not in self.taken and not any(x.previous for x in work.writes)
 
 
-def _is(work: Op | Part, *tags: str) -> TypeGuard[Op]:
-    return isinstance(work, Op) and work.tag in tags
+def _writes_a_state(scatter: Op) -> bool:
+    """And not a copy that was made for it."""
+    tensor = scatter.result.memory.tensor
+    return tensor is not None and Storage(tensor).is_state
 
 
 def _traced(ops: Sequence[Op]) -> Trace | None:
@@ -107,10 +146,15 @@ def _as_preparation(ops: Sequence[Op]) -> Trace | None:
     return loop if rows <= loops.MOST_ROWS else None
 
 
-def _multiplies_once(loop: Trace, product: Op) -> bool:
-    """Whether its axes are rows or channels, and it computes no more than the product has."""
-    dots = [x for x in loop.values if isinstance(x, loops.Dot)]
-    if len(dots) > _MOST_DOTS or len(dots) * prod(loop.dim) > product.result.elements or loop.reduced:
+def _multiply_once(traces: Sequence[Trace], product: Op) -> bool:
+    """Whether each is a loop of a product's kernel, and together they compute no more than the product has."""
+    dots = [[x for x in loop.values if isinstance(x, loops.Dot)] for loop in traces]
+    computed = sum(len(own) * prod(loop.dim) for loop, own in zip(traces, dots, strict=True))
+    return computed <= product.result.elements and all(map(_has_rows_and_channels, traces, dots))
+
+
+def _has_rows_and_channels(loop: Trace, dots: Sequence[loops.Dot]) -> bool:
+    if not 0 < len(dots) <= _MOST_DOTS or loop.reduced:
         return False
     rows = [axis for axis, step in enumerate(dots[0].left.index.stride) if step]
     are_alike = all(x.left == dots[0].left and not any(x.right.index.stride[axis] for axis in rows) for x in dots)

@@ -12,6 +12,7 @@ from cudnn_fe._schedule.decompose import has_meaning
 from cudnn_fe._schedule.operations import Op
 from cudnn_fe._schedule.parts import CudnnPart
 
+OWN_CORES = ("DOT", "ATTENTION")  # which are parts of their own
 _GENERATED = ("POINTWISE", "REDUCTION", "RESAMPLE", "CONCATENATE", "GATHER", "SCATTER", "CUMSUM")
 
 
@@ -37,7 +38,7 @@ class Support:
         allows_tf32: bool,
     ) -> None:
         self.placed, self.allowed, self._kernel_types, self._ask = placed, allowed, kernel_types, ask
-        self.allows_tf32, self.allows_dots = allows_tf32, placed.where.sm >= 80  # for their tensor cores
+        self.allows_tf32, self.allows_own_cores = allows_tf32, placed.where.sm >= 80  # for their tensor cores
         self.refusals: dict[bytes, Error | None] = {}
 
     def is_readable(self, op: Op) -> bool:
@@ -45,7 +46,9 @@ class Support:
         return all(x.memory.is_strided and x.data_type in self._kernel_types for x in op.views)
 
     def is_generated(self, op: Op) -> bool:
-        return op.tag == "DOT" or (op.tag in _GENERATED and self.is_readable(op) and has_meaning(op))
+        if op.tag in (*OWN_CORES, "DEPTHWISE"):  # which the scheduler makes only of what our kernels can do
+            return True
+        return op.tag in _GENERATED and self.is_readable(op) and has_meaning(op)
 
     def accepts(self, *ops: Op) -> bool:
         return self.refusal(ops) is None

@@ -99,12 +99,15 @@ class Trace:
     def _operand(self, memory: Memory) -> int:
         return self.loaded.setdefault(memory, len(self.loaded))
 
+    def _load(self, x: View) -> loops.Load:
+        return loops.Load(self._operand(x.memory), _index(x))
+
     def _read(self, x: View) -> int:
         number = x.memory.number
         if x.memory is COUNTER:
             return self._add(_index(x))
         if number is None:
-            return self._add(loops.Load(self._operand(x.memory), _index(x)))
+            return self._add(self._load(x))
         if number == 0 and copysign(1, number) < 0:  # as a key, -0.0 is 0.0
             zero = self._add(loops.Number(0.0, x.data_type))
             return self._add(loops.Apply(PointwiseMode.NEG, (zero,), DataType.FLOAT, x.data_type))
@@ -180,7 +183,7 @@ class Trace:
     def _dot(self, op: Op, y: View) -> int | None:
         if (views := carried(op.operands, op.result, y, may_split=True)) is None:
             return None
-        left, right = (loops.Load(self._operand(x.memory), _index(x)) for x in views)
+        left, right = map(self._load, views)
         return self._add(loops.Dot(left, right, op.options["depth"], y.data_type))
 
     def _scatter(self, op: Op, y: View) -> int:
@@ -199,29 +202,32 @@ class Trace:
         return self._add(loops.Scan(self._value(x), op.options["compute_data_type"], y.data_type))
 
     def _resample(self, op: Op, y: View) -> int | None:
-        (x,), whole, options = op.operands, op.result, op.options
-        image = x.shaped(whole.dim, x.stride[:2] + (0,) * (len(x.dim) - 2))
+        (x, *filters), whole, options = op.operands, op.result, op.options
+        still = (0,) * (len(x.dim) - 2)
+        starts = [x.shaped(whole.dim, x.stride[:2] + still)]
+        starts += [w.shaped(whole.dim, (0, w.stride[0], *still)) for w in filters]
         places = [coordinate(whole.dim, axis) for axis in range(2, len(x.dim))]
-        if y.repeated_axes or (views := carried([image, *places], whole, y, may_split=True)) is None:
+        if y.repeated_axes or (views := carried([*starts, *places], whole, y, may_split=True)) is None:
             return None
-        geometry = zip(options["window"], options["stride"], options["pre_padding"], strict=True)
-        axes = tuple(
-            loops.WindowAxis(_index(place), size, step, *(value.as_integer_ratio() for value in values))
-            for place, size, step, values in zip(views[1:], x.dim[2:], x.stride[2:], geometry, strict=True)
-        )
-        modes, types = (
-            (options["resampling_mode"], options["padding_mode"]),
-            (options["compute_data_type"], y.data_type),
-        )
-        gives_position = op.outputs[0][0] == "index"
-        return self._add(
-            loops.Resample(*modes, self._operand(x.memory), _index(views[0]), axes, *types, gives_position)
-        )
+        axes = []
+        for number, place in enumerate(views[len(starts) :]):
+            ratios = [options[name][number].as_integer_ratio() for name in ("window", "stride", "pre_padding")]
+            taps = (options["dilation"][number], filters[0].stride[number + 2]) if filters else ()
+            axes.append(loops.WindowAxis(_index(place), x.dim[number + 2], x.stride[number + 2], *ratios, *taps))
+        modes = options["resampling_mode"], options["padding_mode"]
+        image = self._operand(x.memory), _index(views[0]), tuple(axes)
+        types, gives_position = (options["compute_data_type"], y.data_type), op.outputs[0][0] == "index"
+        weights = self._load(views[1]) if filters else None
+        return self._add(loops.Resample(*modes, *image, *types, gives_position, weights))
+
+    _depthwise = _resample
 
 
 def _renumbered(x: Any, operands: Sequence[int]) -> Any:
     if isinstance(x, loops.Dot):
         return x._replace(left=_renumbered(x.left, operands), right=_renumbered(x.right, operands))
+    if isinstance(x, loops.Resample):
+        x = x._replace(filter=_renumbered(x.filter, operands))
     return x._replace(operand=operands[x.operand]) if isinstance(x, loops.Load | loops.Gather | loops.Resample) else x
 
 

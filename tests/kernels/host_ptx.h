@@ -6,6 +6,7 @@
 extern "C" {
 extern struct { unsigned x; } threadIdx, blockIdx;
 u8* shared_memory();
+u8* first_shared_memory();
 void wait_for_earlier_kernels();
 void sync_block();
 void sync_cluster();
@@ -30,9 +31,16 @@ inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 template <class T> T rsqrt(T x) { return 1 / sqrt(x); }
 inline void let_next_kernel_start() {}
+inline void prefetch(const void*) {}
 inline float quick_exp2(float x) { return x < -126 ? 0 : __builtin_exp2f(x); }
 inline float quick_reciprocal(float x) { return 1 / x; }
 inline float quick_divide(float x, float y) { return x / y; }
+
+inline bool any_in_warp(bool holds) {
+    u32 any = holds;
+    for (int distance = 1; distance < 32; distance *= 2) any |= swap_in_warp(any, distance);
+    return any;
+}
 
 inline u32 spread_bytes(u32 x) { return (x & 0xff) | (x & 0xff00) << 8; }
 

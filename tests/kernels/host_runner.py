@@ -45,6 +45,7 @@ class Memory:
     def rights(self):
         rights = np.zeros_like(self.bytes)
         written = {store.operand for loop in self.kernel.loops for store in loop.stores}
+        written |= {self.kernel.attention.o.operand} if self.kernel.attention else set()
         for number, operand in enumerate(self.kernel.operands):
             rights[self.places[number]] = WRITE if number in written else READ | BEFORE_WAIT * operand.is_constant
         for load in (x for loop in self.kernel.loops for x in loop.values if isinstance(x, Load)):

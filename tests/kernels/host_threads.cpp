@@ -98,6 +98,7 @@ const char* launch(void (*entry)(const uint64_t*), const uint64_t* words, unsign
 }
 
 uint8_t* shared_memory() { return shared[current / block_size]; }
+uint8_t* first_shared_memory() { return shared[0]; }
 void wait_for_earlier_kernels() { threads[current].has_waited = true; }
 void sync_block() { meet(blocks[current / block_size], block_size); }
 void sync_cluster() { meet(cluster, block_size * cluster_size); }

@@ -24,6 +24,8 @@ def run(kernel, buffers):
         buffers = [*buffers, np.full(2 * count, 0xFF, np.uint8)]
         kernel = kernel._replace(operands=(*kernel.operands, Operand(data_type)), loops=(loop, *kernel.loops))
     with np.errstate(all="ignore"):
+        if kernel.attention:
+            attend(kernel.attention, kernel.operands, buffers)
         for loop in kernel.loops:
             values = []
             for value in loop.values:
@@ -35,6 +37,28 @@ def run(kernel, buffers):
                     places, inside, result = np.broadcast_arrays(*picked(store.pick, places, values), result)
                     places, result = places[inside], result[inside]
                 write(buffers[store.operand], data_type, places, round_to(result, data_type))
+
+
+def attend(a, operands, buffers):
+    def places(load, count=1):
+        return offsets(load.index, a.dim)[..., None] + np.arange(count)
+
+    def rows(load, count=1):
+        return elements(buffers[load.operand], operands[load.operand].data_type)[places(load, count)].astype(np.float64)
+
+    *_, query, key = np.indices(a.dim, sparse=True)
+    counts = zip((a.query_count, a.key_count), a.dim[3:], strict=True)
+    queries, keys = (np.clip(rows(load)[..., 0], 0, most) if load else most for load, most in counts)
+    distance = key - query - (keys - queries) * a.is_bottom_right
+    left, right = (math.inf if bound is None else bound for bound in (a.left_bound, a.right_bound))
+    scores = np.einsum("...d,...d", rows(a.q, a.depth), rows(a.k, a.depth)) * a.scale
+    scores = scores + (rows(a.bias)[..., 0] if a.bias else 0)
+    scores = np.where((query < queries) & (key < keys) & (-left < distance) & (distance <= right), scores, -np.inf)
+    powers = np.where(np.isneginf(scores), 0, np.exp(scores - scores.max(-1, keepdims=True)))
+    weights = powers / np.maximum(powers.sum(-1, keepdims=True), 1)
+    result = np.einsum("...k,...kd->...d", weights, np.where((key < keys)[..., None], rows(a.v, a.size), 0))
+    data_type = operands[a.o.operand].data_type
+    write(buffers[a.o.operand], data_type, places(a.o, a.size)[..., 0, :], round_to(result, data_type))
 
 
 def elements(buffer, data_type):
@@ -112,6 +136,9 @@ def evaluate(value, earlier, loop, operands, buffers):
         if isinstance(value, Gather):
             places, inside = picked(value.pick, offsets(value.index, loop.dim), earlier)
             return np.where(inside, read(places), 0)
+        if value.filter:
+            weights = elements(buffers[value.filter.operand], operands[value.filter.operand].data_type)
+            return widen(round_to(pool(value, loop.dim, read, weights), value.data_type), value.data_type)
         interpolates = value.mode in (ResampleMode.NEAREST, ResampleMode.BILINEAR)
         result = (interpolate if interpolates else pool)(value, loop.dim, read)
     return widen(round_to(np.asarray(result), value.data_type), value.data_type)
@@ -121,17 +148,22 @@ def starts(axis, dim):
     return offsets(axis.position, dim) * float(Fraction(*axis.stride)) - float(Fraction(*axis.pre_padding))
 
 
-def pool(value, dim, read):
-    taps, insides = [], []
+def pool(value, dim, read, weights=None):
+    taps, insides, factors = [], [], []
     for tap in itertools.product(*(range(int(Fraction(*axis.window))) for axis in value.axes)):
         places, inside = offsets(value.image, dim), np.ones(dim, bool)
         for axis, along in zip(value.axes, tap, strict=True):
-            at = starts(axis, dim).astype(np.int64) + along
+            at = starts(axis, dim).astype(np.int64) + along * axis.dilation
             places = places + np.clip(at, 0, axis.size - 1) * axis.step
             inside = inside & (at >= 0) & (at < axis.size)
         taps.append(np.broadcast_to(read(places), dim))
         insides.append(inside)
+        if value.filter:
+            skip = sum(along * axis.filter_step for axis, along in zip(value.axes, tap, strict=True))
+            factors.append(weights[offsets(value.filter.index, dim) + skip].astype(np.float64))
     taps, insides = np.stack(taps), np.stack(insides)
+    if value.filter:
+        return (np.where(insides, taps, 0.0) * np.stack(factors)).sum(0)
     if value.mode is ResampleMode.AVGPOOL_EXCLUDE_PADDING:
         return np.where(insides, taps, 0.0).sum(0) / insides.sum(0)
     if value.mode is not ResampleMode.MAXPOOL:

@@ -338,12 +338,3 @@ def test_one_row_with_an_operand_of_rank_1(device, rows):
     g = fe.Graph(io_data_type=HALF, device=device)
     product = g.matmul(g.tensor([*rows, 64]), g.tensor([64, 48]))
     verify(g, [g.gelu(g.add(product, g.tensor([48]))), g.sub(g.tensor([7]), g.tensor([*rows, 7]))])
-
-
-@pytest.mark.cudnn
-@pytest.mark.parametrize(("batch", "keys", "has_counter"), [(1, 128, False), (1, 512, True), (32, 128, True)])
-def test_short_attention_among_other_parts_clears_no_counter(batch, keys, has_counter):
-    g = fe.Graph(io_data_type=HALF, device=profile())
-    q, k, v = (g.tensor([batch, 12, length, 64]) for length in (128, keys, keys))
-    plan = g.compile(outputs=[g.abs(g.sdpa(q, k, v, attn_scale=0.125)[0])])
-    assert plan.name.startswith(("eng2", "eng9")) is has_counter

@@ -2,9 +2,10 @@
 
 import functools
 
+import loop_oracle
 import numpy as np
 import pytest
-from interpreter import interpret, labels, scheduled
+from interpreter import as_source, interpret, labels, scheduled
 from support import HALF, assert_close, profile
 
 import cudnn_fe as fe
@@ -97,14 +98,15 @@ def assert_decodes(call):
 
 
 @pytest.mark.cudnn
-def test_on_the_host():
+@pytest.mark.parametrize("run_loops", [loop_oracle.run, as_source()], ids=["as loops", "as source"])
+def test_on_the_host(run_loops):
     arrays = empty_state(np)
     graphs = {count: llama(count, arrays, profile()) for count in (PROMPT, 1)}
     plans = {count: scheduled(g) for count, (g, _, _) in graphs.items()}
 
     def call(given):
         g, tokens, outputs = graphs[len(given)]
-        results = interpret(plans[len(given)], {tokens: given})
+        results = interpret(plans[len(given)], {tokens: given}, run_loops)
         for name, array in arrays.items():
             array[...] = results[g.get_tensor(name)]
         return [results[x] for x in outputs]
@@ -114,11 +116,12 @@ def test_on_the_host():
 
 
 @pytest.mark.cudnn
-def test_one_kernel_rotates_the_heads_and_appends_to_both_caches():
+def test_the_projection_rotates_the_heads_and_appends_to_both_caches():
     parts = scheduled(llama(1, empty_state(np), profile())[0]).call
     names = labels(parts)
     appends = [index for index, name in enumerate(names) if "index_copy" in name and "concatenate" in name]
-    assert [names[index + 1] for index in appends] == ["cuDNN: sdpa"] * LAYERS
+    assert names.count("ours: sdpa") == len(appends) == LAYERS and len(names) - appends[1] <= 5 + 3  # and the head
+    assert all("rmsnorm matmul" in names[index] for index in appends)
     assert all(sum(bool(x.previous) and x.data_type is HALF for x in parts[index].writes) == 2 for index in appends)
     assert all(x.elements < KV_HEADS * LONGEST * HEAD for part in parts for x in part.writes if x.is_intermediate)
 

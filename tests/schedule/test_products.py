@@ -60,6 +60,13 @@ def of_slices(m, rows, depth, channels):
     return (x[:, 1:-2] @ w[:, 2:].T * depth**-0.5).T
 
 
+def rotated(m, rows, depth, channels):
+    """Pairs of neighbours, or for an odd number of channels the two halves."""
+    both, cosine = m.linear(m.norm(m.linear(m.g.tensor([rows, 8]), depth)), 2 * channels), m.constant(rows, channels)
+    low, high = (both[:, :channels], both[:, channels:]) if channels % 2 else (both[:, ::2], both[:, 1::2])
+    return m.g.concatenate([low * cosine - high, high * cosine + low], axis=1)
+
+
 def widened(kind):
     def product(m, rows, depth, channels):
         w, scale = m.constant(channels, depth, scale=127, data_type=kind), m.constant(channels, 1, scale=0.002)
@@ -69,18 +76,19 @@ def widened(kind):
     return product
 
 
-FORMS = [plain, gated, residual, by_columns, of_slices, *map(widened, ["INT8", "UINT8", "FP8_E4M3", "FP8_E5M2"])]
+FORMS = [plain, gated, residual, by_columns, of_slices]
+FORMS += [*map(widened, ["INT8", "UINT8", "FP8_E4M3", "FP8_E5M2"]), rotated]
 
 
 def drawn(seed):
     rng = random.Random(seed)
     rows, channels = rng.choice([1, 1, 2, 3, 8, 9, 16]), rng.choice([1, 7, 16, 40, 300])
     depth = rng.choice([2, 7, 36, 64, 250, 512])
-    return FORMS[seed % len(FORMS)], ["float16", "bfloat16"][seed % 2], (rows, depth, channels)
+    return FORMS[seed % len(FORMS)], ["float16", "bfloat16"][(seed + seed // len(FORMS)) % 2], (rows, depth, channels)
 
 
-SMALL = [*map(drawn, range(18)), (plain, "float16", (1, 1, 1)), (plain, "float16", (5, 2600, 24))]
-LARGE = [*map(drawn, range(18, 45)), (gated, "float16", (4, 2048, 8192)), (residual, "bfloat16", (1, 576, 1536))]
+SMALL = [*map(drawn, range(20)), (plain, "float16", (1, 1, 1)), (plain, "float16", (5, 2600, 24))]
+LARGE = [*map(drawn, range(20, 45)), (gated, "float16", (4, 2048, 8192)), (residual, "bfloat16", (1, 576, 1536))]
 LARGE += [
     (plain, "float16", (16, 8192, 2048)),
     (plain, "bfloat16", (8, 768, 50257)),

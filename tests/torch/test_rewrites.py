@@ -17,6 +17,10 @@ def parts(model, *args):
     return labels(scheduled(assert_converts(model.half(), args)).call)
 
 
+def cores(names):
+    return [word for name in names for word in name.split() if word in ("matmul", "sdpa")]
+
+
 def halves(*shapes):
     return [torch.randn(shape).half() for shape in shapes]
 
@@ -57,13 +61,14 @@ OTHERS = {
 @pytest.mark.parametrize("name", ATTENTIONS | OTHERS)
 def test_attention_that_is_written_out(name):
     args = halves((2, 4, 5, 16), (2, 4, 9, 16), (2, 4, 9, 16), (2, 1, 5, 9))
-    cores = [x for x in parts(Function((ATTENTIONS | OTHERS)[name]), *args) if x.startswith("cuDNN")]
-    assert [x.split()[1] for x in cores] == (["sdpa"] if name in ATTENTIONS else ["matmul"] * 2)
+    assert cores(parts(Function((ATTENTIONS | OTHERS)[name]), *args)) == (
+        ["sdpa"] if name in ATTENTIONS else ["matmul"] * 2
+    )
 
 
 def test_projections_of_one_input_are_one_product():
     found = parts(Encoder(), torch.randint(50, (2, 19)), torch.rand(2, 19) < 0.9)
-    assert [x.split()[1] for x in found if x.startswith("cuDNN")] == ["matmul", "sdpa", "matmul"]
+    assert cores(found) == ["matmul", "sdpa", "matmul"]
 
 
 class NarrowLinear(nn.Module):

@@ -1,23 +1,6 @@
 // Products of few rows. A block takes TILES tiles of 16 channels, and each of its warps a stretch of the depth.
 // A thread loads runs of neighbouring terms. The order of a sum is free, so they reach the tensor cores as they lie.
 
-// The terms of one thread, loaded WIDTH at a time. Those from END on are zeros, unless that is 0.
-template <class Type, int LENGTH, int WIDTH, Offset END> struct Run {
-    typedef Chunk<typename Type::Bits, WIDTH> Piece;
-    Piece pieces[LENGTH / WIDTH];
-    METHOD void load(const typename Type::Bits* row, Offset first) {
-        UNROLL for (int piece = 0; piece < LENGTH / WIDTH; ++piece) {
-            pieces[piece] = Piece{};
-            if (!END || first + piece * WIDTH < END) pieces[piece].load(row, first + piece * WIDTH);
-        }
-    }
-    // The bits of an even term and the next, from the lowest bit on.
-    METHOD u32 two(int term) const {
-        if constexpr (WIDTH == 1) return pieces[term].words[0] | u32(pieces[term + 1].words[0]) << 8 * Piece::SIZE;
-        else return pieces[term / WIDTH].words[term % WIDTH / Piece::PER_WORD] >> term % WIDTH % Piece::PER_WORD * 8;
-    }
-};
-
 // Two terms in the type of the left factor, which holds every value of 8 bits.
 template <class To, class From> struct Pair {
     DEVICE u32 widened(u32 bits) { return To::encode(float(From::decode(typename From::Bits(bits)))); }

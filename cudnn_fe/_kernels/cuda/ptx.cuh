@@ -6,6 +6,18 @@
 extern __shared__ __attribute__((aligned(16))) u8 shared_bytes[];
 DEVICE u8* shared_memory() { return shared_bytes; }
 
+// That of the cluster's first block.
+DEVICE u8* first_shared_memory() {
+    u8* memory = shared_bytes;
+#if __CUDA_ARCH__ >= 900
+    asm("mapa.u64 %0, %0, 0;" : "+l"(memory));
+#endif
+    return memory;
+}
+
+// Into the L2 cache, which all blocks share, so it is safe before the wait.
+DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 DEVICE void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
@@ -20,12 +32,19 @@ DEVICE void wait_for_earlier_kernels() {
 
 DEVICE void sync_block() { __syncthreads(); }
 
-// It also orders the cluster's writes to global memory before its later reads.
+// It also orders the cluster's writes before its later reads.
 DEVICE void sync_cluster() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
 
 DEVICE u32 swap_in_warp(u32 x, int distance) {
     asm volatile("shfl.sync.bfly.b32 %0, %0, %1, 31, -1;" : "+r"(x) : "r"(distance));
     return x;
+}
+
+DEVICE bool any_in_warp(bool holds) {
+    u32 any;
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.any.pred p, p, -1; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(any) : "r"(u32(holds)));
+    return any;
 }
 
 DEVICE void atomic_and(u32* word, u32 mask) { asm volatile("red.and.b32 [%0], %1;" ::"l"(word), "r"(mask) : "memory"); }
