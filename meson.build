@@ -21,8 +21,8 @@ extensions = {
   '_ops/arrays': ['operators', 'view'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [
-    'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'loans', 'modules', 'overlaps', 'recording',
-    'replay', 'slots', 'step_graph', 'streams', 'timing',
+    'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'loans', 'modules', 'overlaps', 'producers',
+    'recording', 'replay', 'slots', 'step_graph', 'streams', 'timing',
   ],
   'compat': ['_execution', '_handles'],
 }

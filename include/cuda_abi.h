@@ -132,7 +132,10 @@ enum {
     F(int, cuGraphExecDestroy, (void *)) \
     F(int, cuGraphDestroy, (void *)) \
     F(int, cuUserObjectCreate, (void **, void *, void (*)(void *), unsigned, unsigned)) \
-    F(int, cuGraphRetainUserObject, (void *, void *, unsigned, unsigned))
+    F(int, cuGraphRetainUserObject, (void *, void *, unsigned, unsigned)) \
+    F(int, cuMemGetInfo_v2, (size_t *, size_t *)) \
+    F(int, cuMemcpyDtoDAsync_v2, (uint64_t, uint64_t, size_t, void *)) \
+    F(int, cuStreamGetCtx, (void *, void **))
 
 typedef struct { CUDA_FUNCTIONS(FUNCTION_POINTER) } CudaApi;
 #define CUDA_SYMBOLS (CUDA_FUNCTIONS(FUNCTION_NAME))

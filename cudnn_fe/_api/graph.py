@@ -25,6 +25,7 @@ from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import UndoOnFailure, place
 from cudnn_fe._compile.reshaping import with_shapes
 from cudnn_fe._compile.states import hold_states, states_of
+from cudnn_fe._compile.trial_memory import trial_memory
 from cudnn_fe._cudnn.engines import KernelCache
 from cudnn_fe._graph import display, document
 from cudnn_fe._graph.builder import definition_of
@@ -432,7 +433,7 @@ class Plan(Launcher):
         if placed.device is None:
             return
         # Calls free what has been dropped, but a program may go on building without making any.
-        if placed.device.backlog() > _LONGEST_BACKLOG:
+        if trial_memory(placed.device).shrink() or placed.device.backlog() > _LONGEST_BACKLOG:
             free_dropped(placed.device)
         # The proof loads the kernels, which the first call should not have to wait for.
         if recipe.verdict() != "replay":

@@ -107,3 +107,6 @@ cdef extern from "cuda_abi.h" nogil:
         int cuGraphDestroy(void*) nogil
         int cuUserObjectCreate(void**, void*, void (*)(void*) noexcept nogil, unsigned, unsigned) nogil
         int cuGraphRetainUserObject(void*, void*, unsigned, unsigned) nogil
+        int cuMemGetInfo_v2(size_t*, size_t*) nogil
+        int cuMemcpyDtoDAsync_v2(uint64_t, uint64_t, size_t, void*) nogil
+        int cuStreamGetCtx(void*, void**) nogil

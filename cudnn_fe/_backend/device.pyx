@@ -122,6 +122,12 @@ cdef class Device:
                 self.retired.pop()
         return 0
 
+    def free_bytes(self) -> int:
+        cdef size_t free, total
+        with self.activated(), nogil:
+            check_cuda(cuda.cuMemGetInfo_v2(&free, &total), "asking for the free memory")
+        return free
+
     def backlog(self) -> int:
         return len(self.retired)
 
@@ -217,9 +223,22 @@ cdef class Buffer:
             check_cuda(status or cuda.cuStreamSynchronize(stream), "an upload")
         return 0
 
-    def put(self, size_t start, bytes data not None) -> None:
-        self.require_within(start, len(data))
-        self.write(data, len(data), start)
+    def repeat(self, size_t start, size_t size, bytes pattern not None) -> None:
+        """Fill a range with copies of a pattern. Only the first comes from the host."""
+        cdef size_t step, done = min(size, <size_t>len(pattern))
+        cdef uint64_t first = self.address + start
+        cdef const char* source = pattern
+        self.require_within(start, size)
+        if not done:
+            raise ValueError("the range and the pattern must not be empty")
+        cdef void* stream = self.device.worker().stream
+        with self.device.activated(), nogil:
+            status = cuda.cuMemcpyHtoDAsync_v2(first, source, done, stream)
+            while not status and done < size:
+                step = min(done, size - done)
+                status = cuda.cuMemcpyDtoDAsync_v2(first + done, first, step, stream)
+                done += step
+            check_cuda(status or cuda.cuStreamSynchronize(stream), "an upload")
 
     def read(self, size_t start=0, size=None, bint waits=False) -> bytes:
         """Unless it `waits` for the whole GPU, whatever wrote these bytes must have finished."""
@@ -232,10 +251,13 @@ cdef class Buffer:
             raise ValueError(f"{size} bytes from {start} on do not lie within a buffer of {self.size}")
         return 0
 
-    def fill(self, unsigned char value) -> None:
+    def fill(self, unsigned char value, size=None) -> None:
+        """All of it, or its first `size` bytes."""
+        cdef size_t count = self.size if size is None else size
+        self.require_within(0, count)
         cdef void* stream = self.device.worker().stream
         with self.device.activated(), nogil:
-            status = cuda.cuMemsetD8Async(self.address, value, self.size, stream) or cuda.cuStreamSynchronize(stream)
+            status = cuda.cuMemsetD8Async(self.address, value, count, stream) or cuda.cuStreamSynchronize(stream)
             check_cuda(status, "filling device memory")
 
     def __dealloc__(self):

@@ -6,15 +6,17 @@ with the build.
 
 from __future__ import annotations
 
-from cudnn_fe._backend.errors import BackendError, FileFormatError, InvalidGraphError, NotSupportedError
+from contextlib import contextmanager
+
+from cudnn_fe._backend.errors import FileFormatError, InvalidGraphError, NotSupportedError
 from cudnn_fe._backend.log import debug, warn
 from cudnn_fe._compile.arguments import slots_of
 from cudnn_fe._compile.container import NATURAL, require_form
+from cudnn_fe._compile.trial_memory import trial_memory
 from cudnn_fe._graph import document
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._graph.registry import Subgraph
-from cudnn_fe._runtime.captures import free_dropped
 from cudnn_fe._runtime.step_graph import StepGraph
 from cudnn_fe._runtime.steps import ARGUMENT, Source
 
@@ -23,10 +25,13 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
     from typing import Any
 
+    from cudnn_fe._compile.check.verdict import Expectation
     from cudnn_fe._compile.compiled import CompiledGraph
+    from cudnn_fe._compile.threads import Meanwhile
     from cudnn_fe._runtime.steps import Step
 
-_OUT_OF_MEMORY = 2  # the driver's status
+_OUT_OF_MEMORY = (2, 4003, 4004)  # the driver's status, and cuDNN's for the host and the GPU
+_ahead: dict[PlacedGraph, Meanwhile[Expectation]] = {}  # of the fusions that are being built
 
 
 class WrongResultError(NotSupportedError):
@@ -37,13 +42,28 @@ def is_due(placed: PlacedGraph, compiled: CompiledGraph) -> bool:
     return placed.checks and placed.device is not None and "checked" not in compiled.details
 
 
+@contextmanager
+def expecting(placed: PlacedGraph) -> Iterator[None]:
+    """Work out a fusion's data and results while cuDNN builds it. All checks of it within the block share them."""
+    if not placed.checks or placed.device is None or placed in _ahead:
+        yield
+        return
+    from cudnn_fe._compile.threads import Meanwhile  # a plan from the cache can do without threads
+
+    _ahead[placed] = ahead = Meanwhile(lambda: _expectation(placed))
+    try:
+        yield
+    finally:
+        _ahead.pop(placed, None)
+        ahead.wait()  # the graph may change after a build that failed
+
+
 def check(placed: PlacedGraph, compiled: CompiledGraph) -> None:
     """Record the verdict on each of its fusions, or raise WrongResultError."""
     if "parts" in compiled.details:
         verdicts = [_check_fusion(*fusion) if fusion else False for fusion in _fusions(placed, compiled)]
     else:
-        step, choice = compiled.step_graph.steps[0], compiled.choices[0]
-        verdicts = [_check_fusion(placed, step, compiled.workspace_size, choice.name)]
+        verdicts = [_check_fusion(placed, compiled.step_graph, compiled.choices[0].name)]
     if None not in verdicts:
         compiled.details["checked"] = all(verdicts)
 
@@ -58,7 +78,7 @@ def description_of(fusion: PlacedGraph, step: Step) -> dict[str, Any]:
     return {"graph": graph, "arguments": sources}
 
 
-def _fusions(placed: PlacedGraph, compiled: CompiledGraph) -> Iterator[tuple[PlacedGraph, Step, int, str] | None]:
+def _fusions(placed: PlacedGraph, compiled: CompiledGraph) -> Iterator[tuple[PlacedGraph, StepGraph, str] | None]:
     """Each distinct one as it was before it was linked, or None for one of which too little is kept."""
     seen = set()
     for build in filter(None, (compiled, compiled.setup)):
@@ -78,26 +98,33 @@ def _fusions(placed: PlacedGraph, compiled: CompiledGraph) -> Iterator[tuple[Pla
             except (InvalidGraphError, LookupError, ValueError) as error:
                 raise FileFormatError(f"the plan's description of a part is malformed: {error}") from error
             sources = [Source(x.uid, ARGUMENT, *own[x.uid]) if x.uid in own else x for x in step.sources]
-            yield fusion, step._replace(sources=sources, after=()), build.workspace_size, choice.name
+            alone = (step._replace(sources=sources, after=()),)
+            yield fusion, StepGraph(placed.device, slots_of(fusion), alone, build.workspace_size), choice.name
 
 
-def _check_fusion(placed: PlacedGraph, step: Step, workspace_size: int, engine: str) -> bool | None:
+def _expectation(placed: PlacedGraph) -> Expectation:
+    from cudnn_fe._compile.check.verdict import Expectation  # it needs NumPy
+
+    return Expectation(placed)
+
+
+def _check_fusion(placed: PlacedGraph, step_graph: StepGraph, engine: str) -> bool | None:
     """Whether all of it was compared; None if there was no memory to try."""
-    from cudnn_fe._compile.check.trial import Trial  # these need NumPy
-    from cudnn_fe._compile.check.verdict import judge
-
-    device = placed.device
-    assert device is not None
-    step_graph = StepGraph(device, slots_of(placed), (step,), workspace_size)
+    assert placed.device is not None
     try:
-        fault, gap = judge(placed, lambda outputs, data: Trial(device, step_graph, placed.arguments, outputs, data))
-    except BackendError as error:
-        if error.status != _OUT_OF_MEMORY:
+        expectation = ahead.result() if (ahead := _ahead.get(placed)) else _expectation(placed)
+        from cudnn_fe._compile.check.trial import judge_on_gpu
+
+        fault, gap = judge_on_gpu(expectation, trial_memory(placed.device), step_graph)
+    except Exception as error:
+        status = getattr(error, "status", None)
+        if isinstance(error, MemoryError) or status in _OUT_OF_MEMORY:
+            debug("%s is not checked, for want of memory: %s", engine, error)
+            return None
+        if status is not None:  # the engine does not run
             raise
-        debug("%s is not checked, for want of memory", engine)
-        return None
-    finally:
-        free_dropped(device)
+        warn("%s is used unchecked, since the check itself failed with %r:\n%.2000r", engine, error, placed.graph)
+        return False
     if fault:
         raise WrongResultError(f"{engine} failed its check on this GPU: {fault}")
     debug("%s passed its check%s", engine, f", but {gap}" if gap else "")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from cudnn_fe._backend.errors import Error, NotSupportedError
+from cudnn_fe._compile.checking import expecting
 from cudnn_fe._compile.gate import build_first, through_caches
 from cudnn_fe._cudnn.candidates import EngineCandidates
 
@@ -19,12 +20,13 @@ def build_fusion(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:
     """On a hit in the cache, nothing is lowered."""
 
     def make() -> CompiledGraph:
-        candidates = _candidates(placed, options)
-        if not options.autotune:
-            return build_first(candidates)
-        from cudnn_fe._compile.autotune import fastest  # it needs NumPy
+        with expecting(placed):
+            candidates = _candidates(placed, options)
+            if not options.autotune:
+                return build_first(candidates)
+            from cudnn_fe._compile.autotune import fastest  # it needs NumPy
 
-        return fastest(placed, candidates.passing(), options)
+            return fastest(placed, candidates.passing(), options)
 
     return through_caches(placed, options.key(), make)
 

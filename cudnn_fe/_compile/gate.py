@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
+
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
-from cudnn_fe._compile.checking import WrongResultError, check, is_due, warn_of
+from cudnn_fe._compile.checking import WrongResultError, check, expecting, is_due, warn_of
 from cudnn_fe._compile.compiled import CompiledGraph
 from cudnn_fe._compile.store import store
 from cudnn_fe._cudnn.choice import EngineChoice
@@ -52,19 +54,24 @@ def build_engine(
         raise NotSupportedError(objection)
     if placed.wrong_engines.count(config.engine) >= _MOST_FAILURES:
         raise NotSupportedError("this engine failed its check with other knobs")
-    step, kernels = fusion.compile_step(config, kernels)
-    choice = EngineChoice(config.engine, config.knobs, config.notes)
-    size = step.workspace_offset + workspace_size(step.code)
-    compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
-    if is_new_kernel and is_due(placed, compiled):
-        try:
-            check(placed, compiled)
-        except WrongResultError as error:
-            if not placed.wrong_engines:
-                warn_of(placed, error)
-            placed.wrong_engines.append(config.engine)
-            raise
+    with expecting(placed) if is_new_kernel else nullcontext():
+        step, kernels = fusion.compile_step(config, kernels)
+        choice = EngineChoice(config.engine, config.knobs, config.notes)
+        size = step.workspace_offset + workspace_size(step.code)
+        compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
+        if is_new_kernel and is_due(placed, compiled):
+            _check_engine(placed, compiled, config.engine)
     return compiled
+
+
+def _check_engine(placed: PlacedGraph, compiled: CompiledGraph, engine: int) -> None:
+    try:
+        check(placed, compiled)
+    except WrongResultError as error:
+        if not placed.wrong_engines:
+            warn_of(placed, error)
+        placed.wrong_engines.append(engine)
+        raise
 
 
 def build_first(candidates: EngineCandidates, built: Mapping[str, CompiledGraph] | None = None) -> CompiledGraph:

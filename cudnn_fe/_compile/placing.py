@@ -27,7 +27,7 @@ def destination(graph: Builder) -> Device | DeviceProfile:
 def place(graph: Builder, check: bool | None = None) -> PlacedGraph:
     """The graph under its own settings. Its host constants keep the values that they have now."""
     own = definition_of(graph)
-    checks = switch("CUDNN_FE_CHECK", False) if check is None else check
+    checks = switch("CUDNN_FE_CHECK", True) if check is None else check
     placed = PlacedGraph(graph, destination(graph), own.sm_count, own.dynamic_shapes, own.kernel_cache, checks)
     if held := [tensor for tensor in placed.arguments if Storage(tensor).array is not None]:
         from cudnn_fe._compile.constants import settle  # it needs NumPy

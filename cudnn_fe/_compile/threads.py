@@ -6,10 +6,33 @@ import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from threading import Thread
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+
+
+class Meanwhile(Generic[_Result]):
+    """A call that begins at once, on another thread."""
+
+    def __init__(self, function: Callable[[], _Result]) -> None:
+        self._function, self._results = function, list[_Result]()
+        self._thread = Thread(target=self._try, name="cudnn_fe check")
+        with suppress(RuntimeError):  # Python may refuse new threads while it shuts down
+            self._thread.start()
+
+    def wait(self) -> None:
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def result(self) -> _Result:
+        """If the thread gave none, the call is made here, where its error belongs."""
+        self.wait()
+        return self._results[0] if self._results else self._function()
+
+    def _try(self) -> None:
+        with suppress(Exception):
+            self._results.append(self._function())
 
 
 def side_by_side(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:

@@ -7,6 +7,7 @@ from cudnn_fe._backend.device import get_device
 from cudnn_fe._backend.errors import BindingError
 from cudnn_fe._runtime.libraries import version_raiser
 from cudnn_fe._runtime.owned import OwnedArray
+from cudnn_fe._runtime.producers import export
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
@@ -201,13 +202,7 @@ cdef class OwnedReader(Reader):
 cdef class DLPackReader(Reader):
     cdef object read(self, object array, View* view, void* stream):
         cdef dl.VersionedArray* versioned
-        # The producer orders its pending work before our stream. DLPack calls the legacy stream 1.
-        is_cuda = array.__dlpack_device__()[0] in (dl.DEVICE_CUDA, dl.DEVICE_CUDA_MANAGED)
-        consumer = (<size_t>stream or 1) if is_cuda else None
-        try:
-            capsule = array.__dlpack__(stream=consumer, max_version=(1, 1), copy=False)
-        except TypeError:
-            capsule = array.__dlpack__(stream=consumer)
+        capsule = export(array, <size_t>stream)
         if PyCapsule_IsValid(capsule, "dltensor"):
             from_dlpack(<dl.Array*>PyCapsule_GetPointer(capsule, "dltensor"), view)
             return capsule

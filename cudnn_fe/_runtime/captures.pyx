@@ -3,7 +3,7 @@
 from _thread import get_ident
 from time import monotonic
 
-from cudnn_fe._runtime.libraries import known_streams
+from cudnn_fe._runtime.producers import sees_a_capture
 
 from libc.stdlib cimport calloc, free
 
@@ -71,16 +71,12 @@ cdef int release_finished_captures() except -1:
 
 
 cdef bint may_free(Device device) except -1:
-    cdef int status
     for thread, when in capturers.copy().items():
         if monotonic() - when > QUIET_SECONDS:
             capturers.pop(thread, None)
         elif thread != get_ident():
             return False
-    for stream in [0, *known_streams(device.index)]:  # asking about the legacy stream covers all blocking ones
-        if cuda.cuStreamIsCapturing(<void*><size_t>stream, &status) or status != cu.STREAM_CAPTURE_STATUS_NONE:
-            return False
-    return True
+    return not sees_a_capture(device)
 
 
 cpdef int free_dropped(Device device) except -1:

@@ -3,6 +3,8 @@
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError, InvalidGraphError
 from cudnn_fe._runtime.libraries import ALLOCATING, allocate_on, current_stream, warn_of_lost_gradients
+from cudnn_fe._runtime.owned import OwnedArray
+from cudnn_fe._runtime.producers import wait_for_constant
 from cudnn_fe._runtime.steps import ARGUMENT, WORKSPACE_ALIGNMENT
 
 cimport cython
@@ -113,7 +115,7 @@ cdef class Launcher:
         if stream is None and reader is not None:
             call.kept.append(current_stream(reader.library, self.device))
         if call.stream != cu.PER_THREAD_STREAM:
-            call.lane = Lane(self.recipe)
+            call.lane = Lane(self.recipe, <size_t>call.stream)
         self.submit(call.words, call.stream, call.has_workspace, call.lane, False)
         call.launcher = self
         return call
@@ -260,7 +262,7 @@ cdef class Launcher:
         if lane is None:
             if len(self.lanes) >= MOST_LANES:
                 del self.lanes[next(iter(self.lanes))]
-            lane = self.lanes.setdefault(key, Lane(self.recipe))
+            lane = self.lanes.setdefault(key, Lane(self.recipe, <size_t>stream))
         self.last_key, self.last_lane = key, lane
         return lane
 
@@ -360,6 +362,8 @@ cdef object keep_constant(Launcher launcher, StepGraph step_graph, Slot slot, ob
     slot.check_place(&view, launcher.device)
     if reader_of(array).has_streams:
         launcher.constant_reader = reader_of(array)
+    elif not isinstance(array, OwnedArray):
+        wait_for_constant(step_graph.device)
     word[0] = view.address
     return array, owner
 

@@ -6,6 +6,7 @@ from cudnn_fe._backend.data_types import ARRAY_NAMES, BITS, require_storage, sca
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import BindingError
 from cudnn_fe._runtime.libraries import allocator
+from cudnn_fe._runtime.producers import sees_a_capture
 
 cimport cython
 from libc.float cimport FLT_MAX
@@ -67,6 +68,8 @@ cdef class Slot:
         with device.activated():
             if cuda.cuStreamIsCapturing(stream, &status):
                 status = -1
+        if not reader_of(array).has_streams and sees_a_capture(device):
+            status = -1
         return device.download(view.address, size, status == STREAM_CAPTURE_STATUS_NONE)
 
     def image_size(self, array) -> int:

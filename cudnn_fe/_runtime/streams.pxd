@@ -20,6 +20,7 @@ cdef class Lane:
     cdef ReplayRecipe recipe
     cdef Workspace workspace
     cdef list instances
+    cdef bint is_foreign
     cdef int64_t calls, misses
     cdef uint64_t missed[MOST_INSTANCES]  # digests of the latest calls that no instance was aimed at
 

@@ -5,6 +5,10 @@ from weakref import WeakValueDictionary
 cimport cython
 from libc.string cimport memcmp
 
+from cudnn_fe._backend cimport cuda as cu
+from cudnn_fe._backend.device cimport enter, leave
+from cudnn_fe._backend.library cimport relax, restore
+
 cdef object workspaces = WeakValueDictionary()  # one lives as long as a plan or a captured graph uses it
 
 
@@ -27,12 +31,26 @@ cdef Workspace workspace_of(Device device, object key):
     return workspaces.setdefault((device.index, key), workspace)
 
 
+cdef bint is_foreign(void* stream, Device device) except -1:
+    """Whether it is of another context, such as a green one. A replay would not keep to that one's share of the GPU."""
+    cdef void* context = NULL
+    if stream == NULL or stream == cu.PER_THREAD_STREAM:
+        return False
+    cdef bint pushed = enter(device.context)
+    cdef int mode = relax()  # a call may be bound during a capture
+    cdef int status = cuda.cuStreamGetCtx(stream, &context)  # some drivers refuse to answer for a green context
+    restore(mode)
+    leave(pushed)
+    return status != cu.SUCCESS or context != device.context
+
+
 @cython.final
 cdef class Lane:
     """A plan on one stream. Launches of one CUDA graph never overlap, so streams do not share instances."""
 
-    def __cinit__(self, ReplayRecipe recipe not None):
+    def __cinit__(self, ReplayRecipe recipe not None, size_t stream):
         self.recipe, self.instances = recipe, []
+        self.is_foreign = is_foreign(<void*>stream, recipe.step_graph.device)
 
     cdef Buffer reserve(self, void* stream):
         if self.workspace is None:
@@ -43,6 +61,8 @@ cdef class Lane:
         """An instance that is aimed at this call, or None if it must run directly."""
         cdef size_t size = self.recipe.step_graph.width * 8
         cdef Instance instance
+        if self.is_foreign:
+            return None
         self.calls += 1
         for instance in self.instances:
             if instance.ready and memcmp(instance.words, words, size) == 0:

@@ -7,12 +7,13 @@ from logging.handlers import BufferingHandler
 from typing import NamedTuple
 
 from cudnn_fe._backend.errors import Error
-from cudnn_fe._compile.check.trial import Trial
-from cudnn_fe._compile.check.verdict import judge
+from cudnn_fe._compile.check.trial import judge_on_gpu
+from cudnn_fe._compile.check.verdict import Expectation
 from cudnn_fe._compile.fusions import build_fusion, is_refusal
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import place
+from cudnn_fe._compile.trial_memory import trial_memory
 from cudnn_fe._survey.graphs import random_graph
 
 RIGHT, AVOIDED, CAUGHT, UNSUPPORTED, UNCHECKED, WRONG, CRASHED = VERDICTS = (
@@ -43,9 +44,8 @@ def outcome_of(seed: int, index: int) -> Outcome:
             if not is_refusal(error):
                 raise
             refusal, compiled = str(error), compile_graph(placed, CompileOptions())
-        device, steps = placed.device, compiled.step_graph
-        assert device is not None
-        fault, gap = judge(placed, lambda ys, data: Trial(device, steps, placed.arguments, ys, data), _OTHER_DATA)
+        assert placed.device is not None
+        fault, gap = judge_on_gpu(Expectation(placed, _OTHER_DATA), trial_memory(placed.device), compiled.step_graph)
     except Error as error:
         return Outcome(seed, UNSUPPORTED if is_refusal(error) else CRASHED, f"{error}\n{placed.graph!r}")
     if fault:

@@ -20,6 +20,8 @@ def _taps(a: Any, window: tuple[int, ...], result: tuple[int, ...]) -> Iterator[
 
 
 def _pad(a: Any, x: Array) -> Array:
+    if not any((*a.pre_padding, *a.post_padding)):
+        return x.astype(np.float64, copy=False)
     return np.pad(x.astype(np.float64), [(0, 0), (0, 0), *zip(a.pre_padding, a.post_padding, strict=True)])
 
 

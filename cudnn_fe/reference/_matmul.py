@@ -24,7 +24,7 @@ def matmul(
     if k_override is not None:
         depth = np.arange(a.shape[-1])
         a, b = np.where(depth < k_override, a, 0), np.where(depth[:, None] < k_override, b, 0)
-    c = np.asarray(a.astype(np.float64) @ b.astype(np.float64))
+    c = np.asarray(a.astype(np.float64, copy=False) @ b.astype(np.float64, copy=False))
     if m_override is not None:
         c = np.where(np.arange(c.shape[-2])[:, None] < m_override, c, attributes.padding_value)
     if n_override is not None:

@@ -57,10 +57,10 @@ def tensors_of(node: Node, ports: Sequence[Any]) -> Iterator[tuple[Any, Tensor_a
 
 
 class Sampler:
-    """`read` gives a box of an argument, or of a view of one. `disturb` may change each value that is read or made.
+    """`read` gives a box of an argument, or of a view of one, in values that its type can hold.
 
-    Attention is solved for `queries`, a box of sequences, heads and rows, outside which dO must be zero. It has no keys
-    beyond `most_keys`.
+    `disturb` may change each value that is read or made. Attention is solved for `queries`, a box of sequences, heads
+    and rows, outside which dO must be zero. It has no keys beyond `most_keys`.
     """
 
     def __init__(
@@ -83,12 +83,12 @@ class Sampler:
                 raise TooLarge(f"it needs {prod(map(len, box))} elements of {x!r}")
             base, data_type = Storage(x).base, x.get_data_type()
             if x.get_pass_by_value() is not None:
-                values = np.full(tuple(map(len, box)), x.get_pass_by_value())
+                values = round_to(np.full(tuple(map(len, box)), x.get_pass_by_value()), data_type)
             elif x not in self.writers or (base is not None and base not in self.writers):
                 values = self.read(x, box)
             else:
-                values = self.disturb(self._computed(x, box))
-            values = widen(round_to(values, data_type), data_type)
+                values = round_to(self.disturb(self._computed(x, box)), data_type)
+            values = widen(values, data_type, copy=False)
             self._values[x, box] = values if x.is_pass_by_value or x in self.writers else self.disturb(values)
         return self._values[x, box]
 
@@ -103,8 +103,10 @@ class Sampler:
         if key not in self._solved:
             self._solved[key] = self._solve(node, port, problem)
         values = np.broadcast_to(self._solved[key][port], tuple(map(len, problem.result)))
+        if problem.result == box:
+            return values
         places = [np.searchsorted(have, want) for have, want in zip(problem.result, box, strict=True)]
-        return np.asarray(values if problem.result == box else values[np.ix_(*places)])
+        return np.asarray(values[np.ix_(*places)])
 
     def _solve(self, node: Node, result: str, problem: Problem) -> dict[str, Array]:
         inputs: dict[str, Any] = {}

@@ -38,9 +38,9 @@ def is_boolean(data_type: DataType) -> bool:
     return _NAMES[data_type] == "bool"
 
 
-def widen(values: Array, data_type: DataType) -> Array:
+def widen(values: Array, data_type: DataType, copy: bool = True) -> Array:
     """The values in the type that the reference computes in."""
-    return values.astype(np.int64 if is_integer(data_type) or is_boolean(data_type) else np.float64)
+    return values.astype(np.int64 if is_integer(data_type) or is_boolean(data_type) else np.float64, copy=copy)
 
 
 def round_to(values: Array, data_type: DataType) -> Array:
@@ -56,7 +56,7 @@ def round_to(values: Array, data_type: DataType) -> Array:
     if dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)
         values = np.clip(values, -largest, largest)
-    return values.astype(np.float64).astype(dtype)
+    return values.astype(np.float64, copy=False).astype(dtype)
 
 
 def _nearest_integers(values: Array) -> Array:

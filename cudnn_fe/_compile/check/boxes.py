@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 from math import prod
-
-import numpy as np
+from random import Random
 
 from cudnn_fe._graph.layout import axis_order
 from cudnn_fe._graph.node import Node
@@ -18,13 +18,14 @@ _EDGES = (128, 64, 256, 32, 16, 8)
 _ROWS = 24
 
 
+@lru_cache
 def positions(size: int, count: int) -> Sequence[int]:
     """The first and the last, both sides of the edges of tiles, and then any."""
     if size <= count:
         return range(size)
     edges = [edge for tile in _EDGES if tile < size for edge in (tile, (size - 1) // tile * tile)]
     wanted = [0, size - 1, *(edge - side for edge in edges[: count // 4] for side in (0, 1))]
-    wanted += np.random.default_rng(size).choice(size, count, replace=False).tolist()
+    wanted += Random(size).sample(range(size), count)
     return tuple(sorted(list(dict.fromkeys(wanted))[:count]))
 
 

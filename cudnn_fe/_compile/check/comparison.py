@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from math import ceil
 
 import numpy as np
 
@@ -36,33 +37,50 @@ def precision_of(nodes: Sequence[Node]) -> float:
     return precision
 
 
-def difference(
-    actual: Array, expected: Array, disturbed: Callable[[], Array], data_type: DataType, precision: float
-) -> str | None:
-    """`disturbed` gives the reference's result with an error of that precision in each step.
+class Expected:
+    """The reference's values for an output, and how far each may be off."""
 
-    That shows how far a long sum, a steep function or a comparison spreads the errors.
-    """
-    is_compared = np.isfinite(expected)
-    sizes = np.abs(expected[is_compared & (expected != 0)])
-    usual = np.quantile(sizes, 0.9) if sizes.size else 0
-    allowed = _ROUNDINGS * precision * (usual + np.abs(expected)) + _LAST_PLACE.get(data_type, 0) * np.abs(expected)
-    allowed += _SMALLEST.get(data_type, 0) + is_integer(data_type)
-    error = np.abs(actual - expected)
-    if precision > _BFLOAT16 and sizes.size >= _MANY:  # single values are so rough that a wrong scale would pass
-        gain = (actual * expected)[is_compared].sum() / (sizes * sizes).sum()
-        if abs(gain - 1) > _ROUNDINGS * precision / 2:
-            return f"the values are {gain:.3g} times what they should be"
-    if not (is_compared & ~(error <= allowed)).any():
-        return None
-    spread = np.abs(disturbed() - expected)
-    is_compared &= np.isfinite(spread)
-    if not is_compared.any():
-        return None
-    allowed += 4 * np.quantile(spread[is_compared], 0.98)
-    is_wrong = is_compared & ~(error <= allowed)
-    if is_wrong.sum() <= 3 * (is_compared & (spread > allowed)).sum() and not np.isnan(actual[is_wrong]).any():
-        return None
-    worst = np.argmax(np.where(is_wrong, np.nan_to_num(error, nan=np.inf), -1))
-    example = f"{actual.flat[worst]:.6g} for {expected.flat[worst]:.6g}"
-    return f"{is_wrong.sum()} of {is_compared.sum()} values are wrong, such as {example}"
+    def __init__(self, values: Array, data_type: DataType, precision: float) -> None:
+        self._values, self._precision, self._is_finite = values, precision, np.isfinite(values)
+        sizes = np.abs(values)
+        self._sizes = sizes[self._is_finite & (values != 0)]
+        usual = _quantile(self._sizes, 0.9) if self._sizes.size else 0
+        self._allowed = _ROUNDINGS * precision * (usual + sizes) + _LAST_PLACE.get(data_type, 0) * sizes
+        self._allowed += _SMALLEST.get(data_type, 0) + is_integer(data_type)
+
+    def is_near(self, actual: Array) -> bool:
+        """If so, it is right. If not, `difference` decides."""
+        is_allowed = np.abs(actual - self._values) <= self._allowed
+        return not (self._is_finite & ~is_allowed).any() and self._wrong_scale(actual) is None
+
+    def difference(self, actual: Array, disturbed: Array) -> str | None:
+        """`disturbed` is the reference's result with an error of the graph's precision in each step.
+
+        That shows how far a long sum, a steep function or a comparison spreads the errors.
+        """
+        if wrong_scale := self._wrong_scale(actual):
+            return wrong_scale
+        error, spread = np.abs(actual - self._values), np.abs(disturbed - self._values)
+        is_compared = self._is_finite & np.isfinite(spread)
+        if not is_compared.any():
+            return None
+        allowed = self._allowed + 4 * _quantile(spread[is_compared], 0.98)
+        is_wrong = is_compared & ~(error <= allowed)
+        if is_wrong.sum() <= 3 * (is_compared & (spread > allowed)).sum() and not np.isnan(actual[is_wrong]).any():
+            return None
+        worst = np.argmax(np.where(is_wrong, np.nan_to_num(error, nan=np.inf), -1))
+        example = f"{actual.flat[worst]:.6g} for {self._values.flat[worst]:.6g}"
+        return f"{is_wrong.sum()} of {is_compared.sum()} values are wrong, such as {example}"
+
+    def _wrong_scale(self, actual: Array) -> str | None:
+        """In FP8, single values are so rough that one would pass."""
+        if self._precision <= _BFLOAT16 or self._sizes.size < _MANY:
+            return None
+        gain = (actual * self._values)[self._is_finite].sum() / (self._sizes * self._sizes).sum()
+        is_wrong = abs(gain - 1) > _ROUNDINGS * self._precision / 2
+        return f"the values are {gain:.3g} times what they should be" if is_wrong else None
+
+
+def _quantile(values: Array, share: float) -> float:
+    """NumPy's own imports its masked arrays, which takes longer than a check."""
+    return float(np.sort(values)[ceil(share * (len(values) - 1))])

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -15,18 +14,31 @@ from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe.reference._sample import Box
 from cudnn_fe.reference._types import Array, numpy_type, round_to
 
-PERIOD = 8 * 4099  # elements: whole bytes in every type, and a multiple of no usual row
+PERIOD = 8 * 1031  # elements: whole bytes in every type, and a multiple of no usual row
 
 
 class Uncheckable(NotSupportedError):
     """No data or no expected result can be made for the graph."""
 
 
-class Contents(NamedTuple):
+class Contents:
     """`pattern` repeats from the start of the memory. With `only`, all elements but those at these offsets are zero."""
 
-    pattern: Array
-    only: Array | None = None
+    def __init__(self, pattern: Array, only: Array | None = None) -> None:
+        self.pattern, self.only = pattern, only
+
+    @cached_property
+    def _twice(self) -> Array:
+        wide = self.pattern.astype(np.float64)
+        return np.concatenate([wide, wide])
+
+    def rows(self, starts: Array, count: int, step: int) -> Array:
+        """As doubles, `count` elements from each offset on. Copying whole rows is many times quicker than `at`."""
+        period, reach = len(self.pattern), (count - 1) * step
+        if self.only is not None or reach > period:
+            return self.at(starts[..., None] + np.arange(count) * step).astype(np.float64)
+        windows = np.ndarray((period, count), np.float64, self._twice, strides=(8, 8 * step))
+        return np.asarray(windows[starts % period])
 
     def at(self, offsets: Array) -> Array:
         values = self.pattern[offsets % len(self.pattern)]
@@ -43,11 +55,11 @@ def holding(x: Tensor_attributes, values: Array | float) -> Contents:
 
 def offsets_of(x: Tensor_attributes, box: Box, starts: Array | None = None) -> Array:
     """In elements from the start of its memory. `starts` has the offset of each sequence of a ragged tensor."""
-    places = np.ix_(*(np.asarray(at, np.int64) for at in box))
-    steps = [place * step for place, step in zip(places, x.stride, strict=True)]
-    if starts is not None:
-        steps[0] = starts[places[0]]
-    return np.asarray(sum(steps, np.int64(Storage(x).byte_offset * 8 // BITS[x.get_data_type()])))
+    offsets = np.asarray(Storage(x).byte_offset * 8 // BITS[x.get_data_type()], np.int64)
+    for axis, (at, step) in enumerate(zip(box, x.stride, strict=True)):
+        places = np.arange(at.start, at.stop, at.step) if isinstance(at, range) else np.array(at, np.int64)
+        offsets = offsets[..., None] + (places * step if axis or starts is None else starts[places])
+    return offsets
 
 
 def to_bytes(values: Array, data_type: DataType) -> bytes:
@@ -65,8 +77,10 @@ def from_bytes(data: bytes, data_type: DataType) -> Array:
     return raw.view(numpy_type(data_type))
 
 
-def runs_of(offsets: Array, page: int = 4096) -> Iterator[tuple[int, int]]:
+def runs_of(offsets: Array, page: int) -> list[tuple[int, int]]:
     """The (start, stop) of each run of pages that has some of the offsets. A copy costs more than a page does."""
-    pages = np.unique(offsets // page)
-    for run in np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1):
-        yield int(run[0]) * page, int(run[-1] + 1) * page
+    pages = offsets // page
+    is_wanted = np.zeros(pages.max(initial=0) + 3, bool)
+    is_wanted[pages + 1] = True
+    edges = (np.flatnonzero(is_wanted[1:] != is_wanted[:-1]) * page).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -52,10 +52,18 @@ class Data:
         return span(x.dim, x.stride) if starts is None else int(starts.max()) + span(x.dim[1:], x.stride[1:])
 
     def read(self, x: Tensor_attributes, box: Box) -> Array:
-        inside = [(np.asarray(at) >= 0) & (np.asarray(at) < size) for at, size in zip(box, x.dim, strict=True)]
-        values = self.contents(Storage(x).base or x).at(self.offsets(x, box)).astype(np.float64)
-        for axis, kept in enumerate(inside):
-            np.moveaxis(values, axis, 0)[~kept] = 0
+        contents = self.contents(Storage(x).base or x)
+        # The longest axis that is read from its start on; a ragged tensor's first has no stride.
+        runs = [axis for axis, at in enumerate(box) if at == range(len(at)) and (axis or not x.get_ragged_offset())]
+        if runs:
+            along = max(runs, key=lambda axis: len(box[axis]))
+            starts = self.offsets(x, (*box[:along], range(1), *box[along + 1 :]))
+            values = contents.rows(starts, len(box[along]), x.stride[along]).swapaxes(along, -1)[..., 0]
+        else:
+            values = contents.at(self.offsets(x, box)).astype(np.float64)
+        for axis, (at, size) in enumerate(zip(box, x.dim, strict=True)):
+            if at != range(size) and (outside := [index for index, place in enumerate(at) if not 0 <= place < size]):
+                values[(slice(None),) * axis + (outside,)] = 0
         return values
 
     def _starts(self, x: Tensor_attributes) -> Array | None:
@@ -80,7 +88,7 @@ class Data:
             values = self._rng.uniform(*self._ranges.get(x, (0.5, 1)), count)
         else:
             values = self._rng.standard_normal(count) * self._amplitude
-        return Contents(round_to(np.resize(values, count + -count % 8), data_type))
+        return Contents(round_to(np.resize(values, count + -count % 8) if count % 8 else values, data_type))
 
     def _fix(self, x: Tensor_attributes, values: Array | float) -> None:
         """For values that could lead outside some memory, or that must agree with each other."""
@@ -162,7 +170,7 @@ class Data:
             only = self.offsets(gradient, (*queries, range(gradient.dim[3])))
             if gradient in self.lengths:  # in a ragged one, the rows beyond a sequence's length are the next one's
                 only = only[self.valid(gradient, (*queries, range(gradient.dim[3])))]
-            self._contents[gradient] = self.contents(gradient)._replace(only=only)
+            self._contents[gradient] = Contents(self.contents(gradient).pattern, only)
 
     def valid(self, x: Tensor_attributes, box: Box) -> Array:
         """Which elements lie within their sequences."""

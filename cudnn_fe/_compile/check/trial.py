@@ -7,15 +7,22 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cudnn_fe._backend.data_types import BITS
-from cudnn_fe._backend.device import Buffer, Device
 from cudnn_fe._compile.check.contents import Contents, from_bytes, runs_of, to_bytes
 from cudnn_fe._compile.check.data import Data
+from cudnn_fe._compile.check.verdict import Expectation, Verdict
+from cudnn_fe._compile.trial_memory import TrialMemory
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe._runtime.step_graph import StepGraph
 from cudnn_fe.reference._types import Array
 
 GUARD, POISON = 4096, 0xFF  # the poison is a NaN in every floating type
-_UPLOAD = 1 << 22  # bytes at a time
+_PAGE = 1 << 15  # bytes: a copy of fewer to or from the host is no quicker
+
+
+def judge_on_gpu(expectation: Expectation, memory: TrialMemory, step_graph: StepGraph) -> Verdict:
+    arguments = expectation.placed.arguments
+    with memory.turn:
+        return expectation.judge(lambda outputs, data: Trial(memory, step_graph, arguments, outputs, data))
 
 
 class Trial:
@@ -23,7 +30,7 @@ class Trial:
 
     def __init__(
         self,
-        device: Device,
+        memory: TrialMemory,
         step_graph: StepGraph,
         arguments: Sequence[Tensor_attributes],
         outputs: Sequence[Tensor_attributes],
@@ -34,8 +41,8 @@ class Trial:
         self._sizes, self._starts, end = sizes, {}, GUARD
         for x, size in sizes.items():
             self._starts[x], end = end, end + size + -size % GUARD + 2 * GUARD
-        self._memory = Buffer(device, end)
-        self._memory.fill(POISON)
+        self._memory = memory.reserve(end)
+        self._memory.fill(POISON, end)
         words = []
         for x in arguments:
             if x.is_pass_by_value:
@@ -59,24 +66,26 @@ class Trial:
         return found
 
     def values(self, x: Tensor_attributes, offsets: Array) -> Array:
-        data_type, values = x.get_data_type(), np.empty(offsets.shape)
-        order = np.argsort(offsets, axis=None)
-        ordered = offsets.ravel()[order]
-        for start, stop in runs_of(ordered, 4096 * 8 // BITS[data_type]):
-            first, size = (count * BITS[data_type] // 8 for count in (start, stop - start))
-            run = from_bytes(self._memory.read(self._starts[x] + first, size), data_type)
-            low, high = np.searchsorted(ordered, (start, stop))
-            values.ravel()[order[low:high]] = run[ordered[low:high] - start].astype(np.float64)
-        return values
+        data_type, bits = x.get_data_type(), BITS[x.get_data_type()]
+        runs, pieces = runs_of(offsets, _PAGE * 8 // bits), []
+        for start, stop in runs:
+            first, last = start * bits // 8, min(stop * bits // 8, self._sizes[x])
+            pieces.append(self._memory.read(self._starts[x] + first, last - first))
+        if len(runs) == 1:
+            places = offsets - runs[0][0]
+        else:
+            starts, stops = np.array(runs).T
+            skipped = stops - np.cumsum(stops - starts)  # the elements before each run that were not read
+            places = offsets - skipped[np.searchsorted(stops, offsets, "right")]
+        return np.asarray(from_bytes(b"".join(pieces), data_type)[places].astype(np.float64))
 
     def _upload(self, x: Tensor_attributes, contents: Contents) -> None:
         """The band after an input goes on as the input does, since some kernels read too far and drop the values."""
         data_type, start, size = x.get_data_type(), self._starts[x], self._sizes[x] + GUARD
-        pattern = to_bytes(contents.pattern, data_type) if contents.only is None else bytes(1)
-        block = pattern * -(-min(size, _UPLOAD) // len(pattern))
-        for done in range(0, size, len(block)):
-            self._memory.put(start + done, block[: size - done])
+        pattern = to_bytes(contents.pattern, data_type) if contents.only is None else bytes(GUARD)
+        self._memory.repeat(start, size, pattern * -(-min(size, _PAGE) // len(pattern)))
         if contents.only is not None:
             for first, stop in runs_of(contents.only, 64):
                 values = contents.at(np.arange(first, stop)).astype(contents.pattern.dtype)
-                self._memory.put(start + first * BITS[data_type] // 8, to_bytes(values, data_type))
+                piece = to_bytes(values, data_type)
+                self._memory.repeat(start + first * BITS[data_type] // 8, len(piece), piece)
