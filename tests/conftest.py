@@ -102,6 +102,14 @@ def empty_cache():
     fe.cache.configure(max_plans=256, max_disk_bytes=1 << 30, disk=False, never_build=False)
 
 
+@pytest.fixture(autouse=True)
+def no_plan_is_rejected(caplog):
+    """The check would hide a gap in the table of faults, or an error of its own. A test may clear the log."""
+    yield
+    messages = [record.getMessage() for record in caplog.get_records("call")]
+    assert not [x for x in messages if "failed its check" in x or "the check itself failed" in x]
+
+
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """A disk cache of the test's own, which its subprocesses use too."""

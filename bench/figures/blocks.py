@@ -199,6 +199,10 @@ BLOCKS: dict[str, Block] = {
         grid("Milliseconds", ways("import", IMPORTS), unit=MILLISECONDS),
         ratio_table(ratios.BUILDS),
     ),
+    "check": together(
+        grid("Milliseconds", ways("the check", {x: x for x in ("unchecked", "checked")}), unit=MILLISECONDS),
+        ratio_table(ratios.CHECK),
+    ),
     "models": together(
         grid("Microseconds", ways("call and wait", MODEL_WAYS) + ways("a model's host time", MODEL_HOST_TIME)),
         ratio_table(ratios.WHOLE_MODELS),

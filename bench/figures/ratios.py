@@ -161,7 +161,11 @@ KERNELS = {
         against("cold build", "ours, with a reduction", "ours, 16 of those in one graph")
     ),
 }
-RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | PYTORCH | DECODE | SERVER | GROWTH | KERNELS
+CHECK = {
+    "a cold build with the check, over one without": Ratio(against("the check", "checked", "unchecked"), 1.2, True),
+    "the check's worst case": Ratio(against("the check", "checked", "unchecked", summary=max), 1.2, True),
+}
+RATIOS = CALLS | WITH_GPU_TIME | COMPAT | BUILDS | WHOLE_MODELS | PYTORCH | DECODE | SERVER | GROWTH | KERNELS | CHECK
 
 
 def ratios_of(tables: Tables) -> dict[str, float]:

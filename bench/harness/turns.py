@@ -15,7 +15,7 @@ import pytest
 
 from harness.origin import origin
 
-PARTS = ("calls", "compat", "builds", "import", "models", "pytorch", "generate", "server", "growth", "kernels")
+PARTS = ("calls", "compat", "builds", "check", "import", "models", "pytorch", "generate", "server", "growth", "kernels")
 SAVING_SECONDS = 5
 FOLDER = Path(__file__).resolve().parent.parent / "parts"
 

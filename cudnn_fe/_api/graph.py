@@ -159,6 +159,7 @@ class Graph(StagedMethods, Subgraph):
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
         - `check`: run each of cuDNN's parts once, compare it with the reference, and drop an engine that is wrong.
+          It is on unless CUDNN_FE_CHECK is 0.
         - `allow_tf32`: if False, products and convolutions of FLOAT data keep its full precision, and are slower.
         - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
@@ -310,7 +311,8 @@ class Plan(Launcher):
     @property
     def name(self) -> str:
         """The engine and its knobs as cuDNN numbers them, such as "eng7_k24=4", or "kernel"; for each part."""
-        return "+".join(choice.name for choice in self._contents.compiled.choices)
+        compiled = self._contents.compiled
+        return "+".join(x.name for x in (compiled.engines if "is_one_fusion" in compiled.details else compiled.choices))
 
     @property
     def engine(self) -> int | None:
@@ -443,7 +445,8 @@ class Plan(Launcher):
         compiled = self._contents.compiled
         if len(compiled.engines) > 1:
             raise InvalidGraphError(f"this plan has {len(compiled.engines)} fusions, each with its own engine")
-        return compiled.engines[0] if len(compiled.engines) == len(compiled.choices) else None
+        is_one_fusion = len(compiled.engines) == len(compiled.choices) or "is_one_fusion" in compiled.details
+        return compiled.engines[0] if is_one_fusion and compiled.engines else None
 
 
 def _may_share(contents: PlanContents, position: int, written: int, distance: int) -> bool:

@@ -103,10 +103,13 @@ def named_type(value: object, what: str) -> DataType:
 
 
 def numpy_type(data_type: DataType, names: dict[DataType, str] = ARRAY_NAMES) -> numpy.dtype[Any]:
-    import ml_dtypes
     import numpy
 
     name = names[data_type]
+    if name == "bool" or hasattr(numpy, name):
+        return numpy.dtype(name)
+    import ml_dtypes  # which can take most of a second, with the GIL held
+
     if data_type is DataType.FP8_E5M3 and not hasattr(ml_dtypes, name):
         raise NotSupportedError(f"ml_dtypes {ml_dtypes.__version__} has no {name} for {data_type.name}; upgrade it")
     return numpy.dtype(getattr(ml_dtypes, name, name))

@@ -31,6 +31,11 @@ class KernelChoice:
         self.source = source
 
 
+def filling_part() -> dict[str, Any]:
+    """The entry in `details["parts"]` of a step that fills empty sequences, which is no operation of the graph."""
+    return {"operations": [], "stored": [], "scratch": 0, "checked": True}
+
+
 class CompiledGraph:
     """What the caches hold. It has no names and no constants' arrays, so any graph with its key may use it.
 

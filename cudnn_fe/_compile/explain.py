@@ -55,7 +55,7 @@ def _descriptions(placed: PlacedGraph, compiled: CompiledGraph) -> Iterator[list
     for index, (part, choice) in enumerate(zip(compiled.details.get("parts", [whole]), compiled.choices, strict=True)):
         yield [
             f"part {index}: {choice.name}",
-            ", ".join(f"{label} ({nodes[node].name})" for node, label in part["operations"]),
+            ", ".join(f"{label} ({nodes[node].name})" for node, label in part["operations"]) or "fills empty sequences",
             *(f"stores {size} bytes of {data_type} at {offset}" for data_type, size, offset in part["stored"]),
             *[f"needs {part['scratch']} bytes of scratch"] * bool(part["scratch"]),
         ]

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cudnn_fe._compile.checking import description_of
-from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice
+from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice, filling_part
 from cudnn_fe._cudnn.choice import EngineChoice
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._runtime.steps import ARGUMENT, FOLDED, WORKSPACE, WORKSPACE_ALIGNMENT, Source, Step
@@ -22,10 +22,12 @@ class BuiltPart(NamedTuple):
     choice: EngineChoice | KernelChoice
     scratch: int
     checked: bool | None = True  # a kernel of ours needs no check
+    filling: tuple[Step, KernelChoice] | None = None  # a second step, which writes what attention leaves out
 
     @classmethod
-    def of_fusion(cls, fusion: CompiledGraph) -> BuiltPart:
-        return cls(fusion.step_graph.steps[0], fusion.choices[0], fusion.workspace_size, fusion.details.get("checked"))
+    def of_fusion(cls, fusion: CompiledGraph, filling: tuple[Step, KernelChoice] | None) -> BuiltPart:
+        (step,), (choice,) = fusion.step_graph.steps, fusion.choices
+        return cls(step, choice, fusion.workspace_size, fusion.details.get("checked"), filling)
 
 
 def link(
@@ -54,15 +56,21 @@ def link(
                 return Source(uid, WORKSPACE, 0, arena.offsets[memory] + offset)
             return Source(uid, ARGUMENT, places[memory.tensor], offset)
 
-        steps = [
-            Step(step.code, [moved(x, part, scratch) for x in step.sources], scratch + step.workspace_offset, after)
-            for part, (step, *_), after, scratch in zip(parts, built, arena.after, arena.scratch_offsets, strict=True)
-        ]
+        steps: list[Step] = []
+        choices: list[EngineChoice | KernelChoice] = []
+        ends: list[int] = []  # the last step of each part
+        for part, own, earlier, scratch in zip(parts, built, arena.after, arena.scratch_offsets, strict=True):
+            after = tuple(ends[index] for index in earlier)
+            for step, choice in filter(None, [(own.step, own.choice), own.filling]):
+                sources = [moved(x, part, scratch) for x in step.sources]
+                steps.append(Step(step.code, sources, scratch + step.workspace_offset, after))
+                choices.append(choice)
+                after = (len(steps) - 1,)
+            ends += after
         details: dict[str, Any] = {"parts": list(_described(parts, built, arena))}
         verdicts = {builds[part.key].checked for part in (*setup, *call)}
         if None not in verdicts:
             details["checked"] = all(verdicts)
-        choices = [x.choice for x in built]
         return CompiledGraph(placed, steps, arena.size, choices, details, folded_size=folded_size, setup=first)
 
     return joined(call, joined(setup, None) if setup else None)
@@ -78,3 +86,5 @@ def _described(parts: Sequence[Part], builds: Sequence[BuiltPart], arena: Arena)
             seen.add(part.key)
             described["fusion"] = description_of(part.placed, built.step)
         yield described
+        if built.filling:
+            yield filling_part()

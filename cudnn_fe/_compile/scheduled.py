@@ -9,6 +9,7 @@ from copy import copy
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.compiled import CompiledGraph
+from cudnn_fe._compile.empty_sequences import filling_step, with_filling
 from cudnn_fe._compile.fusions import MOST_NODES, build_fusion, is_refusal, refusal_of
 from cudnn_fe._compile.gate import require_workspace
 from cudnn_fe._compile.kernels import build_kernel
@@ -67,7 +68,8 @@ def _rivals(scheduled: CompiledGraph, support: Support, options: CompileOptions)
 
 def _whole(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph | None:
     try:
-        return build_fusion(placed, options) if len(placed.definition.nodes) <= MOST_NODES else None
+        is_small = len(placed.definition.nodes) <= MOST_NODES
+        return with_filling(placed, build_fusion(placed, options)) if is_small else None
     except Error as error:
         if not is_refusal(error):
             raise
@@ -81,7 +83,8 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool, with
         if isinstance(part, KernelPart):
             return build_kernel(part.kernel, support.placed, with_scratch)
         try:
-            return BuiltPart.of_fusion(_build_part(part, _options_for(part, options)))
+            fusion = _build_part(part, _options_for(part, options))
+            return BuiltPart.of_fusion(fusion, filling_step(part.placed, fusion))
         except NotSupportedError as error:
             support.refusals[part.placed.key] = error
             return None

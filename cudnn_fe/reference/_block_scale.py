@@ -2,14 +2,13 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.layout import block_dim
 from cudnn_fe.reference._evaluate import meaning
-from cudnn_fe.reference._types import Array, is_boolean, is_integer, numpy_type
+from cudnn_fe.reference._types import Array, is_boolean, is_integer, limits_of
 
 
 @meaning("BLOCK_SCALE_DEQUANTIZE")
@@ -22,7 +21,7 @@ def dequantize(a: Any, x: Array, scale: Array) -> Array:
 def quantize(a: Any, x: Array) -> dict[str, Array]:
     if is_boolean(a.Y.data_type) or is_boolean(a.scale.data_type) or is_integer(a.scale.data_type):
         raise NotSupportedError(f"nothing is quantized to {a.Y.data_type.name} with {a.scale.data_type.name} scales")
-    limits = (ml_dtypes.iinfo if is_integer(a.Y.data_type) else ml_dtypes.finfo)(numpy_type(a.Y.data_type))
+    limits = limits_of(a.Y.data_type)
     amax = np.maximum.reduceat(np.abs(x), np.arange(0, x.shape[a.axis], a.block_size), a.axis)
     scale = _round_up(amax / float(limits.max), a.scale.data_type)
     divisor = np.repeat(np.where(scale == 0, 1, scale), a.block_size, a.axis)
@@ -31,7 +30,7 @@ def quantize(a: Any, x: Array) -> dict[str, Array]:
 
 
 def _round_up(values: Array, data_type: DataType) -> Array:
-    limits = ml_dtypes.finfo(numpy_type(data_type))
+    limits = limits_of(data_type)
     exponent = np.floor(np.log2(np.maximum(values, float(limits.smallest_normal))))
     step = 2.0 ** (exponent - limits.nmant)
     least = float(limits.smallest_normal) if data_type is DataType.FP8_E8M0 else 0  # it has no zero

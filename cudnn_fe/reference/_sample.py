@@ -21,7 +21,7 @@ from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe.reference._evaluate import MEANINGS, TARGET
-from cudnn_fe.reference._types import Array, round_to, widen
+from cudnn_fe.reference._types import Array, rounded, widen
 
 Box = tuple[Sequence[int], ...]  # tuples or ranges. A position outside its axis stands for a padding of zeros
 MOST_ELEMENTS = 1 << 23
@@ -83,11 +83,11 @@ class Sampler:
                 raise TooLarge(f"it needs {prod(map(len, box))} elements of {x!r}")
             base, data_type = Storage(x).base, x.get_data_type()
             if x.get_pass_by_value() is not None:
-                values = round_to(np.full(tuple(map(len, box)), x.get_pass_by_value()), data_type)
+                values = rounded(np.full(tuple(map(len, box)), x.get_pass_by_value()), data_type)
             elif x not in self.writers or (base is not None and base not in self.writers):
                 values = self.read(x, box)
             else:
-                values = round_to(self.disturb(self._computed(x, box)), data_type)
+                values = rounded(self.disturb(self._computed(x, box)), data_type)
             values = widen(values, data_type, copy=False)
             self._values[x, box] = values if x.is_pass_by_value or x in self.writers else self.disturb(values)
         return self._values[x, box]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,6 +37,14 @@ def is_boolean(data_type: DataType) -> bool:
     return _NAMES[data_type] == "bool"
 
 
+def limits_of(data_type: DataType) -> Any:
+    if (dtype := numpy_type(data_type)).kind in "iu" and dtype.type.__module__ == "numpy":
+        return np.iinfo(dtype)
+    import ml_dtypes
+
+    return (ml_dtypes.iinfo if is_integer(data_type) else ml_dtypes.finfo)(dtype)
+
+
 def widen(values: Array, data_type: DataType, copy: bool = True) -> Array:
     """The values in the type that the reference computes in."""
     return values.astype(np.int64 if is_integer(data_type) or is_boolean(data_type) else np.float64, copy=copy)
@@ -49,14 +56,24 @@ def round_to(values: Array, data_type: DataType) -> Array:
     if is_boolean(data_type):
         return np.asarray(values != 0)
     if is_integer(data_type):
-        limits = ml_dtypes.iinfo(dtype)
+        limits = limits_of(data_type)
         if values.dtype.kind == "f":
             values = _nearest_integers(values.astype(np.float64))
         return np.clip(values, limits.min, limits.max).astype(np.int64).astype(dtype)
     if dtype.itemsize == 1:
-        largest = float(ml_dtypes.finfo(dtype).max)
+        largest = float(limits_of(data_type).max)
         values = np.clip(values, -largest, largest)
     return values.astype(np.float64, copy=False).astype(dtype)
+
+
+def rounded(values: Array, data_type: DataType) -> Array:
+    """As `round_to`, but BFLOAT16 is held in FLOAT, so that checking a build in it need not import ml_dtypes."""
+    if data_type is not DataType.BFLOAT16:
+        return round_to(values, data_type)
+    single = values.astype(np.float32)
+    bits = single.view(np.uint32)
+    nearest = (bits + np.uint32(0x7FFF) + (bits >> np.uint32(16) & np.uint32(1))) & np.uint32(0xFFFF0000)
+    return np.where(np.isnan(single), single, np.asarray(nearest).view(np.float32))
 
 
 def _nearest_integers(values: Array) -> Array:

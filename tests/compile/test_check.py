@@ -1,18 +1,24 @@
 """The check of a build. Without a GPU, the whole reference stands in for the kernel, and faults are planted in it."""
 
 import logging
+import threading
+from types import SimpleNamespace
 
 import attention_cases
 import numpy as np
 import pytest
-from support import FLOAT, HALF, nhwc, profile
+from support import FLOAT, HALF, nhwc, profile, python
 
 import cudnn_fe as fe
+from cudnn_fe._backend.device import get_device
+from cudnn_fe._compile import trial_memory
 from cudnn_fe._compile.check import boxes
-from cudnn_fe._compile.check.verdict import judge
+from cudnn_fe._compile.check.trial import judge_on_gpu
+from cudnn_fe._compile.check.verdict import Expectation, judge
 from cudnn_fe._compile.placing import place
 from cudnn_fe._survey.fusions import random_fusion
 from cudnn_fe.reference._sample import whole
+from cudnn_fe.reference._types import round_to, rounded
 
 FP8 = fe.DataType.FP8_E4M3
 
@@ -171,6 +177,76 @@ def test_what_cannot_be_compared_is_said():
     assert "random numbers" in verdict_on(g).gap
 
 
+class HostMemory:
+    """Takes the place of a GPU's. Its `run_and_wait` computes a transposed copy, which `spoil` may follow."""
+
+    address, workspace_size = 0, 300
+
+    def __init__(self, x, y, spoil):
+        self.x, self.y, self.spoil, self.turn = x, y, spoil, threading.Lock()
+
+    def reserve(self, size):
+        self.bytes = np.zeros(size, np.uint8)
+        return self
+
+    def fill(self, value, size):
+        self.bytes[:size] = value
+
+    def repeat(self, start, size, pattern):
+        self.bytes[start : start + size] = np.resize(np.frombuffer(pattern, np.uint8), size)
+
+    def read(self, start, size):
+        return self.bytes[start : start + size].tobytes()
+
+    def run_and_wait(self, words):
+        x, y = (
+            np.ndarray(t.dim, np.uint16, self.bytes, at, [2 * step for step in t.stride])
+            for t, at in zip((self.x, self.y), words[:2], strict=True)
+        )
+        y[...] = x
+        self.spoil(SimpleNamespace(y=y, after=self.bytes[words[1] + y.nbytes :]))
+
+
+@pytest.mark.parametrize("data_type", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dim", [(1, 1), (7, 5), (1001, 1203)])
+def test_a_trial_lays_out_its_inputs_and_finds_its_samples(dim, data_type):
+    g = fe.Graph(io_data_type=data_type, device=profile())
+    y = g.identity(x := g.tensor(dim)).set_output(True).set_stride([1, dim[0]])
+    g.validate()
+
+    def fault(spoil):
+        memory = HostMemory(x, y, spoil)
+        return judge_on_gpu(Expectation(place(g)), memory, memory).fault
+
+    assert fault(lambda memory: None) is None
+    assert "values are wrong" in fault(lambda memory: memory.y[-1:, -1:].fill(0x7FFF))
+    assert "writes after" in fault(lambda memory: memory.after[:1].fill(0))
+
+
+def test_bfloat16_is_rounded_as_ml_dtypes_does():
+    bits = np.random.default_rng(0).integers(1 << 32, size=50_000, dtype=np.uint32)
+    with np.errstate(all="ignore"):
+        values = np.concatenate([bits, bits & 0xFFFF8000]).view(np.float32).astype(np.float64)
+        expected = round_to(values, fe.DataType.BFLOAT16).astype(np.float32)
+        np.testing.assert_array_equal(rounded(values, fe.DataType.BFLOAT16), expected)
+
+
+def test_the_usual_types_need_no_slow_import(tmp_path):
+    code = """
+import sys
+import cudnn_fe as fe
+from cudnn_fe._compile.check import trial
+from cudnn_fe._compile.placing import place
+for name in ("float16", "bfloat16"):
+    g = fe.Graph(io_data_type=name, device=fe.DeviceProfile.named("h100"))
+    g.relu(g.tensor([8, 16]) @ g.tensor([16, 8]) * 0.5).set_output(True)
+    g.validate()
+    trial.Expectation(place(g))
+print("imported:", *{"ml_dtypes", "numpy.ma"} & set(sys.modules))
+"""
+    assert python(tmp_path, "-c", code).stdout.split() == ["imported:"]
+
+
 def mlp(device):
     g = fe.Graph(io_data_type=HALF, device=device)
     g.softmax(g.matmul(g.relu(g.matmul(g.tensor([32, 64]), g.tensor([64, 64]))), g.tensor([64, 24]))).set_output(True)
@@ -185,7 +261,7 @@ def test_a_plan_for_a_profile_is_unchecked():
 def test_a_verdict_is_reached_once_and_kept(folder, since, caplog):
     caplog.set_level(logging.DEBUG, "cudnn_fe")
     assert not mlp(0).compile(check=False).checked
-    assert mlp(0).compile(check=True).checked and caplog.text.count("passed its check") == 2
+    assert mlp(0).compile().checked and caplog.text.count("passed its check") == 2
     fe.cache.clear()
     plan = mlp(0).compile(check=True)
     assert plan.checked and fe.Plan.from_bytes(plan.to_bytes()).checked
@@ -195,8 +271,25 @@ def test_a_verdict_is_reached_once_and_kept(folder, since, caplog):
 @pytest.mark.gpu
 def test_a_plan_from_a_profile_is_checked_when_it_is_loaded(monkeypatch):
     data = mlp(fe.DeviceProfile.from_device(0)).compile().to_bytes()
-    monkeypatch.setenv("CUDNN_FE_CHECK", "1")
     assert fe.Plan.from_bytes(data).checked
+    monkeypatch.setenv("CUDNN_FE_CHECK", "0")
+    assert not fe.Plan.from_bytes(data).checked
+
+
+@pytest.mark.gpu
+def test_without_memory_a_plan_is_unchecked_until_there_is_some(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(trial_memory, "_memories", {})
+        patch.setattr(trial_memory, "KEPT", 1 << 50)
+        assert not mlp(0).compile().checked
+    assert mlp(0).compile().checked
+
+
+@pytest.mark.gpu
+def test_an_error_of_the_check_itself_stops_no_build(monkeypatch, caplog):
+    monkeypatch.setattr(boxes.Boxes, "of", None)
+    assert not mlp(0).compile().checked and "the check itself failed" in caplog.text
+    caplog.clear()
 
 
 LARGE = {
@@ -209,7 +302,8 @@ LARGE = {
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", LARGE)
 def test_a_large_fusion_is_checked(name):
-    assert graph_of(LARGE[name], 0).compile(check=True).checked
+    assert graph_of(LARGE[name], 0).compile().checked
+    assert not trial_memory.trial_memory(get_device(0)).shrink()  # the build has done so
 
 
 @pytest.mark.gpu
@@ -222,4 +316,22 @@ def test_the_check_leaves_a_capture_intact():
         assert mlp(0).compile(check=True).checked
         x += 1
     graph.replay()
+    assert x.tolist() == [2] * 4
+
+
+@pytest.mark.gpu
+def test_large_parts_that_are_checked_side_by_side_leave_a_capture_intact():
+    import cupy
+
+    g, stream, x = fe.Graph(io_data_type=HALF, device=0), cupy.cuda.Stream(non_blocking=True), cupy.zeros(4)
+    for columns in (4096, 6144, 8192):
+        g.matmul(g.tensor([1, 4096, 512]), g.tensor([1, 512, columns])).set_output(True)
+    x += 1
+    cupy.cuda.Device().synchronize()
+    with stream:
+        stream.begin_capture()
+        assert g.compile().checked
+        x += 1
+        stream.end_capture().launch()
+    stream.synchronize()
     assert x.tolist() == [2] * 4

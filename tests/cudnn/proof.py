@@ -1,7 +1,8 @@
 """Measures the check: `proof.py [GRAPHS]`, on a GPU.
 
 With the table's rows of wrong values off, each random fusion is built unchecked, and held to the whole reference
-through CuPy. The check then judges the same plan, and the script counts where the two agree.
+through CuPy. The check then judges the same plan, and the script counts where the two agree. It fails if the check
+catches less than 95% of the wrong plans, or rejects a right one.
 """
 
 import re
@@ -56,4 +57,7 @@ if __name__ == "__main__":
         if verdict not in ("refused", "right and passed", "wrong and rejected"):
             print(f"{seed}: {verdict}: {detail}")
         print(dict(counts), file=sys.stderr, end="\r")
-    print(dict(counts))
+    wrong = sum(count for verdict, count in counts.items() if verdict.startswith("wrong"))
+    caught, rejected = counts["wrong and rejected"], counts["right and rejected"]
+    print(f"{dict(counts)}\nThe check caught {caught} of {wrong} wrong plans, and rejected {rejected} right ones.")
+    sys.exit(caught < 0.95 * wrong or rejected > 0)

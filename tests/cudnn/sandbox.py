@@ -1,6 +1,7 @@
 """Calls functions in another process, which cuDNN may crash, or leave with a GPU context that no longer works."""
 
 import multiprocessing
+import os
 import sys
 import threading
 import traceback
@@ -51,6 +52,7 @@ class Sandbox(threading.local):
 
 def _serve(pipe):
     sys.path.append(str(Path(__file__).parents[1]))  # for `support`
+    os.environ["CUDNN_FE_CHECK"] = "0"  # it would hide the faults, and the table is to do without it
     fe.cache.configure(disk=False)  # a faulty plan must not outlive the process
     while True:
         try:

@@ -18,7 +18,7 @@ from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.expansion import Target, primitives
 
 # Nothing switches these workarounds off. Their tests are with the operations, and with the kernel cache.
-ALWAYS_AVOIDED = {"concatenation", "kernel_cache", "norm_virtual_statistics"}
+ALWAYS_AVOIDED = {"attention_without_keys", "concatenation", "kernel_cache", "norm_virtual_statistics"}
 EXAMPLES = [(name, index) for name, graphs in REPRODUCERS.items() for index in range(len(graphs))]
 SEEN = [name for name, fault in faults.TABLE.items() if fault.seen]
 USUAL = [(sm, version) for sm in (H100, 100, 80) for version in (91900, 92900)]

@@ -28,7 +28,7 @@ def test_eight_threads_share_plans(tmp_path, streams, calls):
     counts = json.loads(result.stdout)
     assert counts["calls"] > calls and min(counts["captures"], counts["evictions"]) >= 10
     assert max(counts["host growth"], counts["device growth"]) < 64 << 20
-    assert counts["workspaces"] < 12 * (48 << 20)  # for 9 streams and the last captures; the matmul takes 32 MiB
+    assert counts["workspaces"] < 13 * (48 << 20)  # 9 streams, the last captures, checks; the matmul takes 32 MiB
 
 
 @pytest.mark.slow

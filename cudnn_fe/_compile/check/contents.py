@@ -12,7 +12,7 @@ from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe.reference._sample import Box
-from cudnn_fe.reference._types import Array, numpy_type, round_to
+from cudnn_fe.reference._types import Array, numpy_type, rounded
 
 PERIOD = 8 * 1031  # elements: whole bytes in every type, and a multiple of no usual row
 
@@ -50,7 +50,7 @@ def holding(x: Tensor_attributes, values: Array | float) -> Contents:
     offsets = offsets_of(x, tuple(map(range, x.dim)))
     pattern = np.zeros(offsets.max() + 1)
     pattern[offsets] = np.reshape(values, x.dim) if np.ndim(values) else values
-    return Contents(round_to(pattern, x.get_data_type()))
+    return Contents(rounded(pattern, x.get_data_type()))
 
 
 def offsets_of(x: Tensor_attributes, box: Box, starts: Array | None = None) -> Array:
@@ -63,6 +63,9 @@ def offsets_of(x: Tensor_attributes, box: Box, starts: Array | None = None) -> A
 
 
 def to_bytes(values: Array, data_type: DataType) -> bytes:
+    """Of values as `rounded` gives them."""
+    if data_type is DataType.BFLOAT16:
+        return (values.view(np.uint32) >> 16).astype(np.uint16).tobytes()
     if BITS[data_type] >= 8:
         return values.tobytes()
     bits = np.unpackbits(values.view(np.uint8)[:, None], axis=1, count=BITS[data_type], bitorder="little")
@@ -70,6 +73,8 @@ def to_bytes(values: Array, data_type: DataType) -> bytes:
 
 
 def from_bytes(data: bytes, data_type: DataType) -> Array:
+    if data_type is DataType.BFLOAT16:
+        return (np.frombuffer(data, np.uint16).astype(np.uint32) << 16).view(np.float32)
     raw = np.frombuffer(data, np.uint8)
     if BITS[data_type] < 8:
         bits = np.unpackbits(raw, bitorder="little").reshape(-1, BITS[data_type])

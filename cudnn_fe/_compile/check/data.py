@@ -16,7 +16,7 @@ from cudnn_fe._graph.node import Node
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import Tensor_attributes
 from cudnn_fe.reference._sample import Box, tensors_of
-from cudnn_fe.reference._types import Array, is_boolean, is_integer, round_to
+from cudnn_fe.reference._types import Array, is_boolean, is_integer, rounded
 
 _POSITIVE_OPERANDS = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "RECIPROCAL": 0, "POW": 0, "DIV": 1, "MOD": 1}
 _POSITIVE_PORTS = ("INV_VARIANCE", "PREV_RUNNING_VAR", "SUM", "SQ_SUM", "Score_mod_inputs", "scale")
@@ -88,7 +88,7 @@ class Data:
             values = self._rng.uniform(*self._ranges.get(x, (0.5, 1)), count)
         else:
             values = self._rng.standard_normal(count) * self._amplitude
-        return Contents(round_to(np.resize(values, count + -count % 8) if count % 8 else values, data_type))
+        return Contents(rounded(np.resize(values, count + -count % 8) if count % 8 else values, data_type))
 
     def _fix(self, x: Tensor_attributes, values: Array | float) -> None:
         """For values that could lead outside some memory, or that must agree with each other."""

@@ -46,7 +46,7 @@ class Trial:
         words = []
         for x in arguments:
             if x.is_pass_by_value:
-                words.append(int.from_bytes(data.contents(x).pattern[:1].tobytes(), "little"))
+                words.append(int.from_bytes(to_bytes(data.contents(x).pattern[:1], x.get_data_type()), "little"))
                 continue
             words.append(self._memory.address + self._starts[x])
             if x not in outputs:

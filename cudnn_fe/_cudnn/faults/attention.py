@@ -109,6 +109,14 @@ FAULTS = [
         source="seen with 9.19 and not with 9.29, on data that random values never are",
     ),
     Fault(
+        "attention_without_keys",
+        graph="forward with several queries, and a call in which a sequence has queries but no keys",
+        harm="leaves its O and Stats unwritten, on all engines but 1 and 8",
+        remedy="`compile` adds a kernel that writes them, unless the graph is given to cuDNN as it was written",
+        is_worked_around=True,
+        source="seen with 9.19 on engines 2 and 9, on lengths that random values never are",
+    ),
+    Fault(
         "attention_packed_workspace",
         graph="max_total_seq_len in backward, and head sizes that are no multiples of 16",
         harm="gives wrong gradients",

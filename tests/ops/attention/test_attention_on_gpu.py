@@ -13,7 +13,6 @@ from cudnn_fe._backend.library import cudnn_version
 
 pytestmark = pytest.mark.gpu
 
-HOPPER = (2, 9)  # forward engines, which leave O as it was for a sequence without keys
 GROUPED = Case(b=3, h_q=8, h_k=2, h_v=2, s_kv=200, d_qk=128, d_v=128, layout="bshd", padding=True)
 RAGGED_DECODE = GROUPED.but(s_q=1, ragged="INT32", ragged_stats=True, statistics=("stats",))
 CHOSEN = {
@@ -76,9 +75,7 @@ def check(c, edit=None):
             held.append(Memory(c, expected | data))
             actual = held[-1].run(plan)
             actual.pop("rng_dump", None)
-            problems += [
-                f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected, plan.engine not in HOPPER)
-            ]
+            problems += [f"{plan.path} {seed}: {line}" for line in mismatches(c, actual, expected)]
     assert not problems, "\n".join([f"{c} by {direct.name} with lengths {c.lengths()}", *problems])
     assert (direct.path, replayed.path) == ("direct", "replay"), f"{c}: {replayed.path_reason}"
 
@@ -105,15 +102,13 @@ def test_a_bias_row_of_minus_infinity_gives_zeros(c):
 
 
 @pytest.mark.parametrize("implementation", ["UNIFIED", "COMPOSITE"])
-@pytest.mark.parametrize(("s_q", "remedy"), [(1, None), (16, "clear O"), (16, "generic engine")])
-def test_a_sequence_without_keys_gives_zeros(implementation, s_q, remedy):
+@pytest.mark.parametrize("barred", [[], ["eng2", "eng9"]], ids=["first engine", "generic engine"])
+@pytest.mark.parametrize("s_q", [1, 16])
+def test_a_sequence_without_keys_gives_zeros(implementation, s_q, barred):
     c = Case(s_q=s_q, s_kv=16, padding=True, implementation=implementation)
     lengths = {"seq_len_q": torch.full((2, 1, 1, 1), s_q), "seq_len_kv": torch.tensor([16, 0]).view(2, 1, 1, 1)}
     data = random_data(c) | lengths
     memory = Memory(c, data)
-    if remedy == "clear O":
-        memory.arrays["o"].zero_()
-    barred = [f"eng{engine}" for engine in HOPPER if remedy == "generic engine"]
     o = memory.run(define(c, 0)[0].compile(deselect_engines=barred))["o"]
     assert not o[1].any()
     torch.testing.assert_close(o[0], solve(c.but(padding=False), data)["o"][0], rtol=0, atol=5e-3)

@@ -1,0 +1,68 @@
+"""What the check adds to a cold build: of the small workloads in fresh processes, and of whole models."""
+
+import os
+
+import pytest
+import torch
+from harness import fresh
+from harness.networks import network
+from harness.workloads import SMALL
+
+import cudnn_fe as fe
+import cudnn_fe.torch
+
+os.environ["CUDA_CACHE_DISABLE"] = "1"  # or the driver would keep what the first contender has compiled
+
+WAYS = {"unchecked": False, "checked": True}
+MODELS = ["ResNet-50", "ResNet-50, batch 32", "BERT base, 128 tokens", "BERT base, 128 tokens, batch 32"]
+PROCESSES = 3  # for each way, since a process can build a workload cold only once
+
+
+@pytest.fixture(scope="module", autouse=True)
+def builders():
+    started = {
+        (way, index): fresh.Builder("ours", {"CUDNN_FE_CHECK": str(int(check))})
+        for way, check in WAYS.items()
+        for index in range(PROCESSES)
+    }
+    try:
+        for builder in started.values():
+            builder.wait_until_loaded()
+        yield started
+    finally:
+        for builder in started.values():
+            builder.close()
+
+
+@pytest.fixture(scope="module", autouse=True)
+@torch.no_grad()
+def models(builders):
+    """Converting is left out of the time, and a first build loads the libraries for both ways."""
+    converted = {}
+    for name in MODELS:
+        module, arguments = network(name)
+        g, inputs, outputs = converted[name] = cudnn_fe.torch.convert(module, arguments())
+        g.compile(inputs, outputs, check=True)
+    return converted
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("index", range(PROCESSES))
+@pytest.mark.parametrize("name", SMALL)
+def test_first_build(measure, builders, name, index, way):
+    builder, answers = builders[way, index], []
+    builder.choose(name)
+    measure("the check", name, way, lambda _: answers.extend(builder.build()), calls=1, rounds=1)
+    assert answers[1] >= 1
+
+
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("name", MODELS)
+def test_model(measure, models, name, way):
+    (g, inputs, outputs), plans = models[name], []
+
+    def build(_):
+        plans.append(g.compile(inputs, outputs, check=WAYS[way]))
+
+    measure("the check", name, way, build, calls=1, rounds=1, before=fe.cache.clear)
+    assert plans[0].checked is WAYS[way]
