@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import nullcontext
 
+from cudnn_fe._backend.enums import NumericalNote
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.checking import WrongResultError, check, expecting, is_due, warn_of
@@ -56,12 +57,18 @@ def build_engine(
         raise NotSupportedError("this engine failed its check with other knobs")
     with expecting(placed) if is_new_kernel else nullcontext():
         step, kernels = fusion.compile_step(config, kernels)
-        choice = EngineChoice(config.engine, config.knobs, config.notes)
+        choice = EngineChoice(config.engine, config.knobs, config.notes | _unstated_notes(placed))
         size = step.workspace_offset + workspace_size(step.code)
         compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
         if is_new_kernel and is_due(placed, compiled):
             _check_engine(placed, compiled, config.engine)
     return compiled
+
+
+def _unstated_notes(placed: PlacedGraph) -> set[NumericalNote]:
+    """cuDNN's reductions add atomically, in any order, and their engines do not say so."""
+    reductions = (node.attributes for node in placed.definition.nodes if node.operation.tag == "REDUCTION")
+    return {NumericalNote.NONDETERMINISTIC for x in reductions if x.mode.name not in ("MIN", "MAX", "AMAX")}
 
 
 def _check_engine(placed: PlacedGraph, compiled: CompiledGraph, engine: int) -> None:

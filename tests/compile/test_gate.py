@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import HALF, ROOT, profile
+from support import FLOAT, HALF, ROOT, nhwc, profile
 from support.small import convolution
 
 import cudnn_fe as fe
@@ -119,3 +119,18 @@ def test_every_build_can_be_forbidden_and_is_counted(prepare):
     before = fe.cache.stats().builds
     build()
     assert fe.cache.stats().builds > before
+
+
+@pytest.mark.parametrize("mode", ["ADD", "MAX"])
+def test_a_long_reduction_repeats_exactly_or_has_a_note(device, mode):
+    g = fe.Graph(io_data_type=FLOAT, device=device)
+    x = nhwc(g, [16, 64, 32, 32])
+    g.reduction(x, mode=fe.ReductionMode[mode]).set_dim([1, 1, 1, 1]).set_output(True)
+    ours, cudnns = g.compile(), g.compile(single_fusion=True)
+    assert fe.NumericalNote.NONDETERMINISTIC not in ours.notes
+    assert (fe.NumericalNote.NONDETERMINISTIC in cudnns.notes) == (mode == "ADD")
+    if ours.path is not None:
+        import torch
+
+        values = torch.randn(x.dim, device="cuda").contiguous(memory_format=torch.channels_last)
+        assert len({ours(values).item() for _ in range(20)}) == 1
