@@ -39,9 +39,9 @@ _LOOP = """    for (long long i = first; i < rows * {row}; i += step)
 
 
 def may_lack_keys(placed: PlacedGraph) -> Node | None:
-    """The fusion's attention, if a call could give it such a sequence. The kernels for one query are right."""
+    """The fusion's attention, if a call could give it such a sequence."""
     for node in placed.definition.nodes:
-        if node.operation.tag == "SDPA" and node.port("Q").dim[2] > 1:
+        if node.operation.tag == "SDPA" and not _has_one_query(node):
             queries, keys = (_lengths(node, side) for side in ("Q", "KV"))
             roots = [x and Storage(x).root for x in (queries, keys, node.port("O"))]
             if queries is not keys and all(x in placed.arguments and not x.is_pass_by_value for x in roots):
@@ -73,6 +73,12 @@ def with_filling(placed: PlacedGraph, fusion: CompiledGraph) -> CompiledGraph:
         part["fusion"] = description_of(placed, step)
     details = fusion.details | {"parts": [part, filling_part()], "is_one_fusion": True}
     return CompiledGraph(placed, [step, last._replace(after=(0,))], size, [*fusion.choices, choice], details)
+
+
+def _has_one_query(node: Node) -> bool:
+    """The kernels for one query are right. With ragged statistics, a workaround may declare a second."""
+    statistics = filter(None, map(node.port, ("Stats", "Max", "Sum_exp")))
+    return node.port("Q").dim[2] == 1 and not any(x.get_ragged_offset() for x in statistics)
 
 
 def _lengths(node: Node, side: str) -> Tensor_attributes | None:

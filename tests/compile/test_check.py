@@ -11,7 +11,7 @@ from support import FLOAT, HALF, nhwc, profile, python
 
 import cudnn_fe as fe
 from cudnn_fe._backend.device import get_device
-from cudnn_fe._compile import trial_memory
+from cudnn_fe._compile import checking, trial_memory
 from cudnn_fe._compile.check import boxes
 from cudnn_fe._compile.check.trial import judge_on_gpu
 from cudnn_fe._compile.check.verdict import Expectation, judge
@@ -221,6 +221,27 @@ def test_a_trial_lays_out_its_inputs_and_finds_its_samples(dim, data_type):
     assert fault(lambda memory: None) is None
     assert "values are wrong" in fault(lambda memory: memory.y[-1:, -1:].fill(0x7FFF))
     assert "writes after" in fault(lambda memory: memory.after[:1].fill(0))
+
+
+def test_the_checks_of_one_build_share_what_another_thread_has_worked_out(monkeypatch):
+    g, threads, expectation = fe.Graph(io_data_type=HALF, device=profile()), [], checking._expectation
+    y = g.identity(x := g.tensor([7, 5])).set_output(True)
+    g.validate()
+    placed = place(g)
+    placed.device = "a GPU"
+    monkeypatch.setattr(checking, "_expectation", lambda x: threads.append(threading.get_ident()) or expectation(x))
+
+    def verdict(spoil):
+        memory = HostMemory(x, y, spoil)
+        monkeypatch.setattr(checking, "trial_memory", lambda device: memory)
+        return checking._check_fusion(placed, memory, "eng0")
+
+    with checking.expecting(placed), checking.expecting(placed):
+        assert verdict(lambda memory: None) is True
+        assert verdict(lambda memory: bytes(1 << 60)) is None
+        with pytest.raises(checking.WrongResultError, match="eng0 failed its check"):
+            verdict(lambda memory: memory.y.fill(0))
+    assert len(threads) == 1 and threads != [threading.get_ident()] and not checking._ahead
 
 
 def test_bfloat16_is_rounded_as_ml_dtypes_does():

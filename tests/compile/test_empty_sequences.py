@@ -65,6 +65,13 @@ def test_the_plan_is_still_one_engines_and_can_be_saved():
     assert fe.Plan.from_bytes(plan.to_bytes(), device=profile()).explain() == plan.explain()
 
 
+@pytest.mark.parametrize(
+    "c", [RAGGED.but(s_q=1, h_k=1, h_v=1), Case(data_type="FP8_E4M3", padding=True), Case(paged="kv", padding=True)]
+)
+def test_other_forms_get_it_too(c):
+    assert is_filled(attention_cases.define(c.but(d_qk=128, d_v=128), profile())[0].compile())
+
+
 def test_later_parts_wait_for_it():
     plan = attention(then=lambda g, o: g.abs(o)).compile()
     assert [step.after for step in plan._contents.compiled.step_graph.steps] == [(), (0,), (1,)]
