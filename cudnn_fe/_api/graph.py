@@ -25,6 +25,7 @@ from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import UndoOnFailure, place
 from cudnn_fe._compile.reshaping import with_shapes
 from cudnn_fe._compile.states import hold_states, states_of
+from cudnn_fe._compile.trial_memory import trial_memory
 from cudnn_fe._cudnn.engines import KernelCache
 from cudnn_fe._graph import display, document
 from cudnn_fe._graph.builder import definition_of
@@ -158,6 +159,7 @@ class Graph(StagedMethods, Subgraph):
         - `autotune`: run the candidates and take the fastest. `samples` maps inputs to arrays to run them on, which
           integer inputs need.
         - `check`: run each of cuDNN's parts once, compare it with the reference, and drop an engine that is wrong.
+          It is on unless CUDNN_FE_CHECK is 0.
         - `allow_tf32`: if False, products and convolutions of FLOAT data keep its full precision, and are slower.
         - `single_fusion`: give cuDNN the graph as it is written, and raise NotSupportedError if it has no engine.
         """
@@ -309,7 +311,8 @@ class Plan(Launcher):
     @property
     def name(self) -> str:
         """The engine and its knobs as cuDNN numbers them, such as "eng7_k24=4", or "kernel"; for each part."""
-        return "+".join(choice.name for choice in self._contents.compiled.choices)
+        compiled = self._contents.compiled
+        return "+".join(x.name for x in (compiled.engines if "is_one_fusion" in compiled.details else compiled.choices))
 
     @property
     def engine(self) -> int | None:
@@ -432,7 +435,7 @@ class Plan(Launcher):
         if placed.device is None:
             return
         # Calls free what has been dropped, but a program may go on building without making any.
-        if placed.device.backlog() > _LONGEST_BACKLOG:
+        if trial_memory(placed.device).shrink() or placed.device.backlog() > _LONGEST_BACKLOG:
             free_dropped(placed.device)
         # The proof loads the kernels, which the first call should not have to wait for.
         if recipe.verdict() != "replay":
@@ -442,7 +445,8 @@ class Plan(Launcher):
         compiled = self._contents.compiled
         if len(compiled.engines) > 1:
             raise InvalidGraphError(f"this plan has {len(compiled.engines)} fusions, each with its own engine")
-        return compiled.engines[0] if len(compiled.engines) == len(compiled.choices) else None
+        is_one_fusion = len(compiled.engines) == len(compiled.choices) or "is_one_fusion" in compiled.details
+        return compiled.engines[0] if is_one_fusion and compiled.engines else None
 
 
 def _may_share(contents: PlanContents, position: int, written: int, distance: int) -> bool:
