@@ -21,7 +21,8 @@ typedef struct { /* cudnnFraction_t */
     F(int, cudnnBackendSetAttribute, (void *, int, int, int64_t, const void *)) \
     F(int, cudnnBackendGetAttribute, (void *, int, int, int64_t, int64_t *, void *)) \
     F(int, cudnnBackendFinalize, (void *)) \
-    F(int, cudnnBackendExecute, (void *, void *, void *))
+    F(int, cudnnBackendExecute, (void *, void *, void *)) \
+    F(int, cudnnGetExecutionPlanWorkspaceSize, (void *, void *, void *, size_t *)) /* since 92300 */
 
 typedef struct { CUDNN_FUNCTIONS(FUNCTION_POINTER) } CudnnApi;
 #define CUDNN_SYMBOLS (CUDNN_FUNCTIONS(FUNCTION_NAME))
@@ -199,6 +200,7 @@ enum {
     ATTR_OPERATIONGRAPH_OPS = 801,
     ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT = 802,
     ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED = 803,
+    ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED = 805, /* since 92100 */
     ATTR_TENSOR_BYTE_ALIGNMENT = 900,
     ATTR_TENSOR_DATA_TYPE = 901,
     ATTR_TENSOR_DIMENSIONS = 902,

@@ -130,11 +130,13 @@ HOST_TIME = {
     "execute, addresses": "`execute`, integer addresses",
     "execute, rotating addresses": "`execute`, rotating addresses",
     "execute, CuPy": "`execute`, CuPy arrays",
+    "allocation": "PyTorch's allocation of the output",
     "call": "calling the plan, which allocates",
     "jit": "a `jit` function",
 }
 FORMS = {"dict": "`execute(dict)`", "tensor_uids": "`tensor_uids=`", "tensor_uids, rotating": "the same, rotating"}
 DEFINING = {"peer": "peer", "ours": "cudnn_fe", "ours, with operators": "cudnn_fe, with operators"}
+NEW_LENGTH = {"compile": "`compile`", "with_shapes": "`with_shapes`", "jit": "`jit`"}
 IMPORTS = {"peer": "peer", "ours": "cudnn_fe", "ours, and a first Graph": "cudnn_fe, and a first `Graph`"}
 MODEL_WAYS = {
     "ours": "cudnn_fe",
@@ -196,6 +198,7 @@ BLOCKS: dict[str, Block] = {
     "builds": together(
         grid("Defining and validating, microseconds", ways("defining and validating", DEFINING)),
         grid("Peer / cudnn_fe, milliseconds", builds("peer"), builds("ours"), unit=MILLISECONDS),
+        grid("A new length, milliseconds", ways("a new length", NEW_LENGTH), unit=MILLISECONDS),
         grid("Milliseconds", ways("import", IMPORTS), unit=MILLISECONDS),
         ratio_table(ratios.BUILDS),
     ),

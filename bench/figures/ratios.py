@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 Row = dict[str, float]  # by workload
 Tables = dict[str, dict[str, Row]]  # by table, and then by way
@@ -66,12 +66,30 @@ def largest(table: str, way: str, workloads: Sequence[str]) -> Formula:
     return formula
 
 
+def beyond_its_parts(tables: Tables) -> float | None:
+    """The mean of what calling a plan takes beyond `execute` and the allocation."""
+    whole, *parts = (row(tables, "host time", way) for way in ("call", "execute", "allocation"))
+    rests = [time - sum(x[name] for x in parts) for name, time in whole.items() if all(name in x for x in parts)]
+    return max(fmean(rests), 0) if rests else None
+
+
+def new_length(way: str) -> Formula:
+    def formula(tables: Tables) -> float | None:
+        build, ready = (
+            row(tables, *where).get("prefill") for where in (("first build", "ours"), ("a new length", way))
+        )
+        return build / ready if build and ready else None
+
+    return formula
+
+
 CALLS = {
     "bound.launch() against the peer": Ratio(against("host time", "peer", "launch"), 7),
     "bound.launch() against cuGraphLaunch": Ratio(against("host time", "cuGraphLaunch", "launch"), 0.91),
     "plan.execute against the peer": Ratio(against("host time", "peer", "execute"), 7),
     "plan.execute, rotating, against the peer": Ratio(against("host time", "peer, rotating", "execute, rotating"), 4.5),
-    "plan.execute, CuPy, against the peer": Ratio(against("host time", "peer", "execute, CuPy")),
+    "plan.execute, CuPy, against the peer": Ratio(against("host time", "peer", "execute, CuPy"), 6),
+    "microseconds of plan(x) beyond execute and the allocation": Ratio(beyond_its_parts, 0.3, is_cost=True),
 }
 WITH_GPU_TIME = {"with GPU time, against the peer": Ratio(against("with GPU time", "peer", "execute", SMALL))} | {
     f"with GPU time, against the peer: {name}": Ratio(against("with GPU time", "peer", "execute", [name]), 0.97)
@@ -94,6 +112,8 @@ BUILDS = {
     "building again against the peer": Ratio(against("build again", "peer", "ours"), 100),
     "building in a new process against the peer": Ratio(against("build in a new process", "peer", "ours"), 5),
     "32 builds against the peer": Ratio(against("32 builds", "peer", "ours"), 5),
+    "a new length in jit against a first build": Ratio(new_length("jit"), 100),
+    "a new length by with_shapes against a first build": Ratio(new_length("with_shapes")),
     "autotuning against the first engine": Ratio(against("autotuning", "default", "autotuned")),
     "import against the peer": Ratio(against("import", "peer", "ours"), 5),
 }

@@ -8,6 +8,7 @@ import ml_dtypes
 import torch
 
 import cudnn_fe as fe
+from cudnn_fe._runtime.libraries import allocator
 from harness.bare import Bare
 from harness.checks import assert_close
 from harness.spelling import peer_handle
@@ -69,12 +70,21 @@ class Contenders:
 
         return run
 
+    def allocations(self):
+        """Of the output, by the very function that a plan calls, which is PyTorch's quickest."""
+        output = self.arrays[-1]
+        layout = tuple(output.shape), output.stride(), str(output.dtype).removeprefix("torch."), output.nbytes
+        return repeat(allocator("torch", output.device.index, *layout), ())
+
     def get(self, name):
         return WAYS[name](self)
 
     def check(self, name):
         """A contender that is timed must compute what PyTorch does."""
-        if name in ("PyTorch", "call", "jit"):
+        if name in ("PyTorch", "allocation", "jit"):
+            return
+        if name == "call":
+            assert_close(self.plan(*self.arrays[:-1]), self.workload.pytorch(*self.arrays[:-1]))
             return
         is_rotating = "rotating" in name
         output = self.rotating[0][-1] if is_rotating else self.arrays[-1]
@@ -95,6 +105,7 @@ WAYS = {
     "execute, CuPy": lambda c: repeat(c.plan.execute, tuple(map(as_cupy, c.arrays))),
     "execute, addresses": lambda c: repeat(c.plan.execute, as_addresses(c.arrays)),
     "execute, rotating addresses": lambda c: repeat(c.plan.execute, *map(as_addresses, c.rotating)),
+    "allocation": Contenders.allocations,
     "call": lambda c: repeat(c.plan, tuple(c.arrays[:-1])),
     "jit": lambda c: repeat(fe.jit(c.workload.ours), tuple(c.arrays[:-1])),
 }

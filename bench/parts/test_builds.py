@@ -3,8 +3,12 @@
 import pytest
 import torch
 from harness import fresh
+from harness.attention import prefill
+from harness.checks import assert_close
 from harness.contenders import contenders, repeat
 from harness.workloads import SMALL
+
+import cudnn_fe as fe
 
 WAYS = ["peer", "ours"]
 
@@ -71,6 +75,43 @@ def test_many_builds(timed_build, way):
 def test_build_again(measure, name, way):
     run = repeat(fresh.build, (SMALL[name], contenders(name).arrays, way == "ours"))
     measure("build again", name, way, run, calls=1, rounds=101 if way == "ours" else 3)
+
+
+def plan_maker(way, workload):
+    """A function from arrays to their plan, which has seen the workload's own length."""
+    longest = workload.arrays()[:-1]
+
+    def compiled(arrays, **settings):
+        g = fe.Graph(io_data_type="bfloat16", **settings)
+        inputs = [g.tensor_like(array) for array in arrays]
+        return g.compile(inputs, [workload.ours(g, *inputs)])
+
+    if way == "jit":
+        function = fe.jit(workload.ours, varying=dict.fromkeys("qkv", 2))
+        function(*longest)
+        return lambda arrays: function.plan(*arrays)
+    plan = compiled(longest, dynamic_shapes=way == "with_shapes")
+    plan(*longest)
+    if way == "compile":
+        return compiled
+    return lambda arrays: plan.with_shapes({x: (y.shape, y.stride()) for x, y in zip(plan.inputs, arrays, strict=True)})
+
+
+@pytest.mark.parametrize("way", ["compile", "with_shapes", "jit"])
+def test_a_new_length(measure, way):
+    """Until its first call has been launched. Each way has lengths of its own, so that none finds another's plan."""
+    workload, first = prefill(512), {"compile": 301, "with_shapes": 331, "jit": 361}[way]
+    make, waiting = plan_maker(way, workload), [prefill(first + n).arrays()[:-1] for n in range(12)]
+    results = []
+
+    def run(_):
+        arrays = waiting.pop()
+        plan = make(arrays)
+        results.append((plan, arrays, plan(*arrays)))
+
+    measure("a new length", "prefill", way, run, calls=1, rounds=9)
+    for _, arrays, output in results:
+        assert_close(output, workload.pytorch(*arrays))
 
 
 @pytest.mark.parametrize("way", ["default", "autotuned"])

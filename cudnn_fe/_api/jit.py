@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import suppress
 from functools import partial, update_wrapper
 
 from cudnn_fe._api.graph import Graph, Plan
@@ -17,6 +18,7 @@ from cudnn_fe._compile.options import checked_options
 from cudnn_fe._compile.placing import place
 from cudnn_fe._compile.ragged import as_ragged
 from cudnn_fe._compile.reshaping import may_adapt, reshaped
+from cudnn_fe._cudnn.overridable import is_overridable_attention
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import order_of
 from cudnn_fe._graph.tensor import Tensor_attributes
@@ -112,7 +114,13 @@ class Function(Dispatcher):
     def _shared_plan(self, arguments: tuple[Any, ...]) -> Plan:
         g, inputs, outputs = self._trace(arguments, dynamic_shapes=True)
         wanted = place(g, self._checked.check)
-        compiled = as_ragged(wanted, self._checked, bucket_of) or self._from_bucket(arguments, wanted)
+        # Ragged attention serves other lengths without cuDNN's help, but only overrides serve another batch.
+        batch_varies = any(axis % len(x.dim) == 0 for x in inputs for axis in self._varying.get(x.name, ()))
+        compiled = None
+        if batch_varies and is_overridable_attention(wanted):
+            with suppress(NotSupportedError):
+                compiled = self._from_bucket(arguments, wanted)
+        compiled = compiled or as_ragged(wanted, self._checked, bucket_of) or self._from_bucket(arguments, wanted)
         inputs, outputs = call_order(wanted, inputs, outputs)
         definition_of(g).freeze()
         return Plan(PlanContents(wanted, compiled, inputs, outputs, self._options.get("replay"), self._checked))
@@ -124,8 +132,7 @@ class Function(Dispatcher):
             bucket = place(self._trace(arguments, dynamic_shapes=True, in_bucket=True)[0], wanted.checks)
         except InvalidGraphError as error:
             raise NotSupportedError(f"the function does not hold for the bucket's sizes: {error}") from None
-        shared = build_fusion(bucket, self._checked)
-        compiled = shared if bucket.key == wanted.key else reshaped(shared, bucket, wanted)
+        compiled = reshaped(build_fusion(bucket, self._checked), bucket, wanted)
         if compiled is None:
             raise NotSupportedError("they need another kernel than their bucket's")
         return compiled

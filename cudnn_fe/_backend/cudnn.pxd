@@ -20,6 +20,7 @@ cdef extern from "cudnn_abi.h" nogil:
         int cudnnBackendGetAttribute(void*, int, int, int64_t, int64_t*, void*) nogil
         int cudnnBackendFinalize(void*) nogil
         int cudnnBackendExecute(void*, void*, void*) nogil
+        int cudnnGetExecutionPlanWorkspaceSize(void*, void*, void*, size_t*) nogil
 
     # Statuses. The thousands are categories.
     enum:
@@ -95,6 +96,7 @@ cdef extern from "cudnn_abi.h" nogil:
         ATTR_OPERATION_BN_FINALIZE_EPSILON_DESC, ATTR_OPERATION_BN_FINALIZE_EXP_AVERATE_FACTOR_DESC
         ATTR_OPERATIONGRAPH_HANDLE, ATTR_OPERATIONGRAPH_OPS, ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT
         ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, ATTR_TENSOR_BYTE_ALIGNMENT, ATTR_TENSOR_DATA_TYPE
+        ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED
         ATTR_TENSOR_DIMENSIONS, ATTR_TENSOR_STRIDES, ATTR_TENSOR_VECTOR_COUNT, ATTR_TENSOR_VECTORIZED_DIMENSION
         ATTR_TENSOR_UNIQUE_ID, ATTR_TENSOR_IS_VIRTUAL, ATTR_TENSOR_IS_BY_VALUE, ATTR_TENSOR_REORDERING_MODE
         ATTR_TENSOR_RAGGED_OFFSET_DESC, ATTR_VARIANT_PACK_UNIQUE_IDS, ATTR_VARIANT_PACK_DATA_POINTERS

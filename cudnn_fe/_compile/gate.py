@@ -44,9 +44,7 @@ def verified(placed: PlacedGraph, get: Callable[[], CompiledGraph]) -> CompiledG
     return compiled
 
 
-def build_engine(
-    fusion: LoweredFusion, config: EngineConfig, kernels: KernelCache | None = None, is_new_kernel: bool = True
-) -> CompiledGraph:
+def build_engine(fusion: LoweredFusion, config: EngineConfig, kernels: KernelCache | None = None) -> CompiledGraph:
     placed = fusion.placed
     if objection := fusion.objection(config):
         raise NotSupportedError(objection)
@@ -56,7 +54,7 @@ def build_engine(
     choice = EngineChoice(config.engine, config.knobs, config.notes)
     size = step.workspace_offset + workspace_size(step.code)
     compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
-    if is_new_kernel and is_due(placed, compiled):
+    if is_due(placed, compiled):
         try:
             check(placed, compiled)
         except WrongResultError as error:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import ArgumentTypeError, CacheMissError, Error, InvalidGraphError, NotSupportedError
+from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._backend.log import debug
+from cudnn_fe._compile.checking import WrongResultError, check, is_due, warn_of
 from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
 from cudnn_fe._compile.fusions import build_fusion
 from cudnn_fe._compile.gate import build_engine, through_caches
@@ -12,6 +14,7 @@ from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.placing import place
 from cudnn_fe._cudnn.engines import KernelCache, has_kernel
 from cudnn_fe._cudnn.fusion import LoweredFusion
+from cudnn_fe._cudnn.overridable import is_overridable_attention
 from cudnn_fe._cudnn.overrides import overridden
 from cudnn_fe._graph import document
 from cudnn_fe._graph.builder import definition_of
@@ -23,6 +26,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping, Sequence
 
+    from cudnn_fe._cudnn.engines import EngineConfig
     from cudnn_fe._graph.builder import Builder
     from cudnn_fe._graph.placed import PlacedGraph
     from cudnn_fe._graph.tensor import Tensor_attributes
@@ -66,32 +70,73 @@ def _copy_into(graph: Builder, original: PlacedGraph) -> dict[Tensor_attributes,
 
 
 def may_adapt(placed: PlacedGraph) -> bool:
+    return _is_around_a_matmul(placed) or is_overridable_attention(placed)
+
+
+def _is_around_a_matmul(placed: PlacedGraph) -> bool:
     tags = [node.operation.tag for node in placed.definition.nodes]
     return tags.count("MATMUL") == 1 and set(tags) <= {"MATMUL", "POINTWISE", "REDUCTION"}
 
 
 def reshaped(compiled: CompiledGraph, built: PlacedGraph, wanted: PlacedGraph) -> CompiledGraph | None:
-    """`wanted` with the engine and kernels that were compiled for `built`, or None if it needs others."""
+    """`wanted` with the engine and kernels that were compiled for `built`, or None if it needs others.
+
+    A check says nothing of other shapes than its own, so the result gets one for itself if they are asked for.
+    """
     if "parts" in compiled.details or not may_adapt(wanted):
         return None
+    if wanted.key == built.key:
+        return compiled
     fusion, (choice,) = LoweredFusion(wanted), compiled.engines
-    has_own_kernel = BehaviorNote.RUNTIME_COMPILATION in choice.notes
-    may_override = has_own_kernel and not compiled.workspace_size
-    if may_override and (step := overridden(compiled.step_graph.steps[0], LoweredFusion(built), fusion)):
-        return CompiledGraph(wanted, [step], 0, compiled.choices, kernels=compiled.kernels)
-    if has_own_kernel and built.traits() != wanted.traits():
-        return None
     try:
         config = fusion.operation_graph().configure(choice.engine, choice.knobs)
-        if not has_own_kernel:
-            return build_engine(fusion, config, is_new_kernel=False)
+        if BehaviorNote.RUNTIME_COMPILATION not in choice.notes:
+            return build_engine(fusion, config) if _is_around_a_matmul(wanted) else None
+        if told := _by_overrides(compiled, built, fusion, config):
+            return told
+        if not _is_around_a_matmul(wanted) or built.traits() != wanted.traits():
+            return None
         # cuDNN does not find kernels that it has loaded from a file.
         compiled.kernels = kernels = compiled.kernels or KernelCache()
         if has_kernel(kernels, config):
-            return build_engine(fusion, config, kernels, is_new_kernel=False)
+            return build_engine(fusion, config, kernels)
         return through_caches(wanted, None, lambda: build_engine(fusion, config, kernels))
     except CacheMissError:
         raise
     except Error as error:
         debug("%s does not take these shapes: %s", choice.name, error)
         return None
+
+
+def _by_overrides(
+    compiled: CompiledGraph, built: PlacedGraph, fusion: LoweredFusion, config: EngineConfig
+) -> CompiledGraph | None:
+    wanted = fusion.placed
+    if fusion.objection(config) or (compiled.workspace_size and _is_around_a_matmul(wanted)):
+        return None
+    step = overridden(compiled.step_graph.steps[0], LoweredFusion(built), fusion)
+    if step is None:
+        return None
+    told = CompiledGraph(wanted, [step], compiled.workspace_size, compiled.choices, kernels=compiled.kernels)
+    if wanted.device is not None and (doubt := _doubt(told, compiled)):
+        debug("%s does not take these shapes as overrides: %s", config.name, doubt)
+        return None
+    if is_due(wanted, told):
+        try:
+            check(wanted, told)
+        except WrongResultError as error:
+            warn_of(wanted, error)
+            return None
+    return told
+
+
+def _doubt(told: CompiledGraph, original: CompiledGraph) -> str | None:
+    """Some engines ignore overrides without a word, and would write past the output. A capture shows that."""
+    if not told.recipe.differs_from(original.recipe):
+        return told.recipe.reason or "it launches just as it did without them"
+    try:
+        size = told.step_graph.scratch_size() if cudnn_version() >= 92300 else 0
+    except Error as error:
+        return str(error)
+    room = told.workspace_size - told.step_graph.steps[0].workspace_offset
+    return f"they need {size} bytes of workspace, not {room}" if size > room else None

@@ -17,7 +17,12 @@ class Knob:
 @final
 class OperationGraph:
     def __new__(
-        cls, operations: list[Descriptor], where: Device | DeviceProfile, sm_count: int, dynamic_shapes: bool
+        cls,
+        operations: list[Descriptor],
+        where: Device | DeviceProfile,
+        sm_count: int,
+        dynamic_shapes: bool,
+        takes_overrides: bool,
     ) -> Self: ...
     def engine_count(self) -> int: ...
     def ask(self, mode: HeurMode, most: int) -> tuple[list[EngineConfig], str]: ...

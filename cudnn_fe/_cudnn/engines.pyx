@@ -55,12 +55,15 @@ cdef class OperationGraph:
     cdef Device device
     cdef int sm_count
 
-    def __cinit__(self, list operations not None, where, int sm_count, bint dynamic_shapes):
+    def __cinit__(self, list operations not None, where, int sm_count, bint dynamic_shapes, bint takes_overrides):
         self.descriptor, self.sm_count = create(c.BACKEND_OPERATIONGRAPH_DESCRIPTOR), sm_count
         self.descriptor.put(c.ATTR_OPERATIONGRAPH_OPS, c.TYPE_BACKEND_DESCRIPTOR, tuple(operations))
         if dynamic_shapes:
             require_version(90400, "dynamic shapes")
             self.descriptor.put(c.ATTR_OPERATIONGRAPH_IS_DYNAMIC_SHAPE_ENABLED, c.TYPE_BOOLEAN, True)
+        if takes_overrides:
+            require_version(92100, "shape overrides")
+            self.descriptor.put(c.ATTR_OPERATIONGRAPH_IS_OVERRIDE_SHAPE_ENABLED, c.TYPE_BOOLEAN, True)
         if isinstance(where, Device):
             self.device = where
             self.descriptor.put(c.ATTR_OPERATIONGRAPH_HANDLE, c.TYPE_HANDLE, <size_t>self.device.worker().handle)

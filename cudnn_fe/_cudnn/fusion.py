@@ -7,6 +7,7 @@ from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._cudnn.engines import KernelCache, OperationGraph, has_kernel, serialize, serves
 from cudnn_fe._cudnn.lowering import Lowering
+from cudnn_fe._cudnn.overridable import needs_flag, objection_to_overrides
 from cudnn_fe._cudnn.remedies import remedies
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, HOST_DATA, WORKSPACE, WORKSPACE_ALIGNMENT, Source, Step
@@ -47,20 +48,20 @@ class LoweredFusion:
                 self.sources.append(Source(uid, ARGUMENT, positions[base], storage.byte_offset))
 
     def operation_graph(self) -> OperationGraph:
-        placed = self.placed
+        placed, has_flag = self.placed, needs_flag(self.placed, self.nodes)
         try:
-            return OperationGraph(self.lowering.operations, placed.where, placed.sm_count, self._is_dynamic)
+            return OperationGraph(self.lowering.operations, placed.where, placed.sm_count, self._is_dynamic, has_flag)
         except NotSupportedError as error:
             error.args = (f"{error}{remedies(self.nodes)}",)
             raise
 
     def objection(self, config: EngineConfig) -> str | None:
         """Why a configuration that cuDNN offers would compute this fusion wrongly, if it would."""
-        return self._checked.objection(config)
+        return self._checked.objection(config) or objection_to_overrides(self.placed, config)
 
     @property
     def _is_dynamic(self) -> bool:
-        """Attention either has no engine for dynamic shapes or ignores them, so each of its shapes is built apart."""
+        """Attention either has no engine for dynamic shapes or ignores them, so it cannot use a kernel cache."""
         return self.placed.dynamic_shapes and not any(
             "SDPA" in node.operation.tag for node in self.placed.definition.nodes
         )

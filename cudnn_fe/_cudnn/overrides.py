@@ -1,43 +1,102 @@
-"""Tells a matmul's plan other shapes with each call."""
+"""Tells a plan other shapes with each call, where cuDNN is known to heed them and to be right."""
 
 from __future__ import annotations
 
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.library import cudnn_version
+from cudnn_fe._cudnn.engines import serialize
+from cudnn_fe._cudnn.overridable import FLAGGED_SINCE, is_matmul, is_overridable_attention
+from cudnn_fe._graph.attributes import Option, given_fields
+from cudnn_fe._graph.layout import axis_order, is_ordered, row_major, span
+from cudnn_fe._ops.attention.problem import Problem
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from cudnn_fe._cudnn.fusion import LoweredFusion
+    from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.tensor import Tensor_attributes
     from cudnn_fe._runtime.steps import Step
 
 
-_OVERRIDING_VERSIONS = range(91800, 92100)  # later ones take overrides only for graphs built with another flag
+_SINCE = 91800
 _VECTOR_BITS = 128
+_SMALL_SPAN = 1 << 31  # in elements; a kernel for tensors within it may count in 32 bits
 
 
 def overridden(step: Step, old: LoweredFusion, new: LoweredFusion) -> Step | None:
     """The step of `old` as one of `new`, if its plan can be told the shapes.
 
-    Only a matmul alone is known to heed that. On Hopper, attention keeps to the shapes that it was built for without
-    a word, and a matmul with an epilogue fails to launch.
+    On Hopper, attention that is a pattern of operations keeps to the shapes that it was built for without a word, and
+    a matmul with an epilogue fails to launch.
     """
-    is_plain = [node.operation.tag for node in old.nodes + new.nodes] == ["MATMUL"] * 2
-    if not is_plain or cudnn_version() not in _OVERRIDING_VERSIONS:
-        return None
     before, after = old.lowering.tensors, new.lowering.tensors
-    if before.keys() != after.keys() or not all(_takes(before[uid], after[uid]) for uid in before):
+    if cudnn_version() < _SINCE or before.keys() != after.keys():
         return None
-    overrides = [(uid, tensor.dim, tensor.stride) for uid, tensor in after.items()]
+    if is_matmul(old.nodes) and is_matmul(new.nodes):
+        takes = all(_matmul_takes(before[uid], after[uid]) for uid in before)
+    else:
+        takes = _attention_takes(old, new)
+    if not takes or not _has_flag_if_needed(step):
+        return None
+    overrides = [(uid, x.dim, x.stride) for uid, x in after.items() if not x.is_pass_by_value]
     return step._replace(sources=new.sources, overrides=overrides)
 
 
-def _takes(before: Tensor_attributes, after: Tensor_attributes) -> bool:
+def _has_flag_if_needed(step: Step) -> bool:
+    """A plan from an older file has none."""
+    return cudnn_version() < FLAGGED_SINCE or b'"isOverrideShapeEnabled":true' in serialize(step.code)
+
+
+def _matmul_takes(before: Tensor_attributes, after: Tensor_attributes) -> bool:
     """A kernel is compiled for its types, its layouts, the axes that it broadcasts and the width of its loads."""
     if (before.data_type, before.get_alignment(), len(before.dim)) != (after.data_type, after.get_alignment(), 3):
         return False
     if len(after.dim) != 3 or before.dim[0] != after.dim[0] or 1 in before.dim[1:] or before.stride[1:].count(1) != 1:
         return False
     inner = before.stride.index(1, 1)
-    extents = (after.dim[inner], after.stride[3 - inner], after.stride[0])
-    return after.stride[inner] == 1 and all(x * BITS[after.get_data_type()] % _VECTOR_BITS == 0 for x in extents)
+    return after.stride[inner] == 1 and _are_vectors(after, after.dim[inner], after.stride[3 - inner], after.stride[0])
+
+
+def _are_vectors(tensor: Tensor_attributes, *extents: int) -> bool:
+    return all(x > 0 and x * BITS[tensor.get_data_type()] % _VECTOR_BITS == 0 for x in extents)
+
+
+def _attention_takes(old: LoweredFusion, new: LoweredFusion) -> bool:
+    """Only the batch and the lengths may change, and only downwards. One query has kernels of its own."""
+    if not (is_overridable_attention(old.placed) and is_overridable_attention(new.placed)):
+        return False
+    (first,), (second,) = old.placed.definition.nodes, new.placed.definition.nodes
+    p, q = Problem(first, old.placed.target), Problem(second, new.placed.target)
+    if (old.sources, _options(first), p.ports, p.ragged) != (new.sources, _options(second), q.ports, q.ragged):
+        return False
+    if (p.s_q == 1, p.K.dim[2] == 1) != (q.s_q == 1, q.K.dim[2] == 1):
+        return False
+    if (p.Page_table_K and p.K.dim[2] != q.K.dim[2]) or (p.Page_table_V and p.V.dim[2] != q.V.dim[2]):
+        return False
+    if not all(_are_vectors(x, *x.stride[:3]) for x in (q.Q, q.K, q.V, q.O)):
+        return False
+    dense_stats = [x.Stats for x in (p, q) if x.Stats and "Stats" not in x.ragged]
+    if not all(is_ordered(x.dim, x.stride, row_major) for x in dense_stats):
+        return False
+    return all(_shrinks(x, new.lowering.tensors[uid]) for uid, x in old.lowering.tensors.items())
+
+
+def _options(node: Node) -> dict[str, Any]:
+    options = {field.name: value for field, value in given_fields(node.attributes) if isinstance(field, Option)}
+    return {name: value for name, value in options.items() if name not in ("name", "max_seq_len_kv")}
+
+
+def _shrinks(before: Tensor_attributes, after: Tensor_attributes) -> bool:
+    """Whether one of attention's tensors differs at most by less on axes 0 and 2, and by the strides that follow."""
+
+    def traits(x: Tensor_attributes) -> tuple[Any, ...]:
+        axes = [axis for axis in axis_order(x.dim, x.stride) if after.dim[axis] > 1]
+        steps = [(axis, min(x.stride[axis], 2)) for axis in axes]  # repeated, adjacent or apart
+        return x.data_type, x.get_alignment(), x.get_ragged_offset_multiplier(), x.dim[1::2], steps
+
+    if len(before.dim) != len(after.dim) or any(new > old for old, new in zip(before.dim, after.dim, strict=True)):
+        return False
+    is_within = span(after.dim, after.stride) <= max(span(before.dim, before.stride), _SMALL_SPAN)
+    return is_within and traits(before) == traits(after)

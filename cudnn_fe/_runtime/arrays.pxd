@@ -1,6 +1,6 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
-from cudnn_fe._backend.dlpack cimport ExchangeTable
+from cudnn_fe._backend.dlpack cimport Array, ExchangeTable
 
 cdef enum:
     MAX_RANK = 8
@@ -19,15 +19,18 @@ cdef struct View:
 
 cdef class Reader:
     cdef readonly str library
+    cdef object kind  # the type of its arrays
     cdef bint has_streams
     cdef object raise_versions
     cdef ExchangeTable* table  # of DLPack's C functions, if the type has one
 
     cdef object read(self, object array, View* view, void* stream)
+    cdef bint peek(self, object array, Array* described, int64_t* room) except -1
     cdef int current_stream(self, int device, void** stream) except -1
 
 
 cdef Reader reader_of(object array)
+cdef Reader known_reader(object array)
 cdef void* stream_of(object stream) except? NULL
 cdef int wait_for(void* producer, void* consumer) except -1
 cdef uint32_t element_of(str name) noexcept

@@ -1,6 +1,7 @@
 """Reads the address, type, shape and strides of an array, by the fastest means that its type offers."""
 
 import sys
+from types import GetSetDescriptorType
 
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 from cudnn_fe._backend.device import get_device
@@ -15,6 +16,13 @@ from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.library cimport check_cuda, cuda, driver_version
+
+
+cdef extern from *:
+    """
+    #define READ_BY_DESCRIPTOR(descriptor, owner) Py_TYPE(descriptor)->tp_descr_get(descriptor, owner, NULL)
+    """
+    object attribute "READ_BY_DESCRIPTOR"(object descriptor, object owner)
 
 # DLPack's (code, bits) for each name of an element type.
 cdef dict CODES = {
@@ -56,6 +64,12 @@ cdef uint32_t element_of_dtype(object dtype) except 0:
 
 cdef inline int64_t item_size(uint32_t element) noexcept:
     return ((element >> 8 & 255) * (element >> 16) + 7) // 8
+
+
+@cython.cdivision(True)
+cdef inline bint in_elements(int64_t step, int64_t size, int64_t* stride) noexcept:
+    stride[0] = step // size
+    return stride[0] * size == step
 
 
 cdef bint on_host(View* view) noexcept:
@@ -131,6 +145,10 @@ cdef class Reader:
         """Fill in the view, for use on a stream. What is returned must be kept for as long as the view is used."""
         raise BindingError(f"{type(array).__name__} offers neither DLPack nor __cuda_array_interface__")
 
+    cdef bint peek(self, object array, dl.Array* described, int64_t* room) except -1:
+        """What `table` would tell, for a type without one, or False. `room` is for the shape and the strides."""
+        return False
+
     cdef int current_stream(self, int device, void** stream) except -1:
         """The library's current stream, if it `has_streams`."""
 
@@ -162,7 +180,45 @@ cdef class TorchReader(Reader):
 
 @cython.final
 cdef class CupyReader(Reader):
+    """`peek` goes by the getters of CuPy's classes, since looking names up and making tuples would cost the most."""
+
     cdef object get_current_stream
+    cdef object data, dtype, shape, strides, is_row_major, address, device_id  # the getters, or all None
+    cdef object last_dtype
+    cdef uint32_t last_element
+
+    def __cinit__(self, kind, cuda):
+        self.get_current_stream = cuda.get_current_stream
+        getters = [getattr(kind, name, None) for name in ("data", "dtype", "_shape", "_strides", "_c_contiguous")]
+        getters += [getattr(cuda.MemoryPointer, name, None) for name in ("ptr", "device_id")]
+        if all([type(getter) is GetSetDescriptorType for getter in getters]):
+            self.data, self.dtype, self.shape, self.strides, self.is_row_major, self.address, self.device_id = getters
+
+    cdef bint peek(self, object array, dl.Array* described, int64_t* room) except -1:
+        cdef Py_ssize_t axis
+        if self.data is None:
+            return False
+        memory, dtype = attribute(self.data, array), attribute(self.dtype, array)
+        if dtype is not self.last_dtype:
+            self.last_element, self.last_dtype = elements_by_dtype.get(dtype, 0), dtype
+        cdef uint32_t element = self.last_element
+        cdef list sizes = attribute(self.shape, array)
+        if memory is None or not element or len(sizes) > MAX_RANK:
+            self.last_dtype = None  # `read` may be about to learn of it
+            return False
+        described.data, described.byte_offset = <void*><size_t>attribute(self.address, memory), 0
+        described.device = dl.ArrayDevice(dl.DEVICE_CUDA, attribute(self.device_id, memory))
+        described.dtype = dl.ArrayType(element & 255, element >> 8 & 255, element >> 16)
+        described.ndim, described.shape, described.strides = len(sizes), room, NULL
+        for axis in range(described.ndim):
+            room[axis] = sizes[axis]
+        if attribute(self.is_row_major, array) is True:
+            return True
+        sizes, described.strides = attribute(self.strides, array), room + <int>MAX_RANK
+        for axis in range(described.ndim):
+            if not in_elements(sizes[axis], item_size(element), &described.strides[axis]):
+                return False
+        return True
 
     cdef object read(self, object array, View* view, void* stream):
         memory = array.data
@@ -279,8 +335,7 @@ cdef Reader choose_reader(object array):
         reader = ExchangeReader()
         reader.table = table
     elif library == "cupy":
-        reader = CupyReader()
-        (<CupyReader>reader).get_current_stream = sys.modules["cupy"].cuda.get_current_stream
+        reader = CupyReader(type(array), sys.modules["cupy"].cuda)
     elif library is not None:
         reader = TorchReader() if library == "torch" else NumpyReader()
     elif isinstance(array, OwnedArray):
@@ -290,7 +345,7 @@ cdef Reader choose_reader(object array):
     else:
         reader = InterfaceReader() if hasattr(array, "__cuda_array_interface__") else Reader()
     reader.library, reader.has_streams = library, table != NULL or library in ("torch", "cupy")
-    reader.raise_versions = version_raiser(library)
+    reader.kind, reader.raise_versions = type(array), version_raiser(library)
     return reader
 
 
@@ -306,6 +361,11 @@ cdef Reader reader_of(object array):
         readers[type(array)] = reader
     last_type, last_reader = type(array), reader
     return reader
+
+
+cdef Reader known_reader(object array):
+    """None for a type that has not been met."""
+    return readers.get(type(array))
 
 
 cdef void* stream_of(object stream) except? NULL:

@@ -8,14 +8,16 @@ from cudnn_fe._runtime.steps import ARGUMENT, WORKSPACE_ALIGNMENT
 cimport cython
 from cpython.exc cimport PyErr_Clear
 from cpython.mem cimport PyMem_Free
-from cpython.object cimport Py_TYPE
+from cpython.object cimport Py_TYPE, PyObject
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.arrays cimport View, dense_bytes, on_host, reader_of, stream_of, wait_for
+from cudnn_fe._runtime.arrays cimport MAX_RANK, View, dense_bytes, known_reader, on_host, reader_of, stream_of, wait_for
 from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
 from cudnn_fe._runtime.loans cimport keep_until_done, return_loans
 from cudnn_fe._runtime.step_graph cimport allocate
@@ -82,8 +84,14 @@ cdef class Launcher:
         Run on the inputs and then the outputs. Every array is checked before anything is launched.
         """
         cdef Py_ssize_t index
-        self.check_count(arrays, -1)
-        self.run(arrays, self.choose_stream(arrays, stream), stream is not None, workspace, NULL, True)
+        check_count(self, arrays, -1)
+        cdef Reader reader = library_of(self, arrays)
+        cdef Call call = Call(choose_stream(self, reader, stream), stream is not None, NULL, False)
+        run(self, &call, reader, arrays, workspace, True)
+        if not call.is_mixed:
+            if reader is not None and reader.raise_versions is not None:
+                reader.raise_versions(arrays[self.input_count:])
+            return
         for index in range(self.input_count, len(arrays)):
             output = arrays[index]
             if type(output) is not int and (raise_versions := reader_of(output).raise_versions) is not None:
@@ -95,11 +103,13 @@ cdef class Launcher:
         cdef const void* source
         cdef Py_ssize_t index
         cdef Slot slot
-        self.check_count(arrays, -1)
-        call.stream, call.has_workspace = self.choose_stream(arrays, stream), workspace is not None
+        check_count(self, arrays, -1)
+        cdef Reader reader = library_of(self, arrays)
+        cdef Call first = Call(choose_stream(self, reader, stream), stream is not None, NULL, False)
+        call.stream, call.has_workspace = first.stream, workspace is not None
         call.words = <uint64_t*>allocate(self.step_graph.width, 8)
         call.watched = <Watched*>allocate(len(arrays), sizeof(Watched))
-        call.kept = [arrays, stream, workspace, self.fill(call.words, arrays, call.stream, workspace)]
+        call.kept = [arrays, stream, workspace, fill(self, &first, reader, call.words, arrays, workspace)]
         self.overlaps.check(call.words)
         for index, slot in enumerate(self.slots):
             if slot.by_value:
@@ -109,7 +119,6 @@ cdef class Launcher:
                     call.watched[call.watched_count] = Watched(word, source, slot.size)
                     call.watched_count += 1
         self.step_graph.require_device()
-        reader = self.library_of(arrays)
         if stream is None and reader is not None:
             call.kept.append(current_stream(reader.library, self.device))
         if call.stream != cu.PER_THREAD_STREAM:
@@ -120,78 +129,26 @@ cdef class Launcher:
 
     cdef object call(self, tuple inputs, object stream, object workspace, const uint64_t* known):
         """`known` may give the address of each input whose device, type and layout have been checked, or else 0."""
-        self.check_count(inputs, self.input_count)
-        cdef Reader reader = self.library_of(inputs)
-        cdef void* target = self.choose_stream(inputs, stream)
-        allocators = self.allocators.get(reader)
+        check_count(self, inputs, self.input_count)
+        cdef Reader reader = library_of(self, inputs)
+        cdef Call call = Call(choose_stream(self, reader, stream), stream is not None, NULL, False)
+        cdef list allocators = self.allocators.get(reader)
         if allocators is None:
-            self.fill(NULL, inputs, target, None)
+            fill(self, &call, reader, NULL, inputs, None)
             if reader is None or reader.library not in ALLOCATING:
                 raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
             self.step_graph.require_device()
             allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
             self.allocators[reader] = allocators
-        if stream is None or target == self.choose_stream(inputs, None):
-            outputs = tuple([make() for make in allocators])
+        if stream is not None and call.stream != choose_stream(self, reader, None):
+            outputs = tuple(allocate_on(reader.library, self.device, <size_t>call.stream, allocators))
+        elif len(allocators) == 1:
+            outputs = (allocators[0](),)
         else:
-            outputs = tuple(allocate_on(reader.library, self.device, <size_t>target, allocators))
-        self.run(inputs + outputs, target, stream is not None, workspace, known, workspace is not None)
+            outputs = tuple([make() for make in allocators])
+        call.known = known
+        run(self, &call, reader, inputs + outputs, workspace, workspace is not None)
         return outputs[0] if len(outputs) == 1 else outputs
-
-    cdef int check_count(self, tuple arguments, Py_ssize_t count) except -1:
-        if self.step_graph is None:
-            raise InvalidGraphError("a plan comes from Graph.compile")
-        if len(arguments) != (count if count >= 0 else len(self.slots)):
-            labels = [slot.label for slot in (self.slots[:count] if count >= 0 else self.slots)]
-            raise BindingError(f"the call takes {len(labels)} arguments ({'; '.join(labels)}), not {len(arguments)}")
-        return 0
-
-    cdef Reader library_of(self, tuple arguments):
-        """The reader of the first device array that belongs to a library with streams, or else of a constant."""
-        cdef Py_ssize_t index
-        cdef Reader reader
-        for index in range(len(arguments)):
-            if not (<Slot>self.slots[index]).by_value and type(arguments[index]) is not int:
-                reader = reader_of(arguments[index])
-                if reader.table != NULL and <void*>Py_TYPE(arguments[index]) != <void*>self.quick_type:
-                    self.quick_table, self.quick_type = reader.table, type(arguments[index])
-                if reader.has_streams:
-                    return reader
-        return self.constant_reader
-
-    cdef void* choose_stream(self, tuple arguments, object stream) except? NULL:
-        cdef void* current = NULL
-        if stream is not None:
-            return stream_of(stream)
-        cdef Reader reader = self.library_of(arguments)
-        if reader is not None and self.step_graph.device is not None:
-            reader.current_stream(self.device, &current)
-        return NULL if current == cu.LEGACY_STREAM else current
-
-    cdef list fill(self, uint64_t* words, tuple arguments, void* stream, workspace, const uint64_t* known=NULL):
-        """Check a call and write its words, unless that is NULL. Returns what must be kept while they are in use."""
-        cdef Py_ssize_t index
-        cdef uint64_t unused
-        cdef list owners = None
-        if words != NULL:
-            memcpy(words, self.blank_call, self.step_graph.width * 8)
-        for index in range(len(arguments)):
-            word = &words[self.positions[index]] if words != NULL else &unused
-            if known != NULL and index < self.input_count and is_usable(known[index], <Slot>self.slots[index]):
-                word[0] = known[index]
-                continue
-            if <void*>Py_TYPE(arguments[index]) == <void*>self.quick_type:
-                if fits(<Slot>self.slots[index], <void*>arguments[index], self.quick_table, self.device, word):
-                    continue
-            owner = (<Slot>self.slots[index]).take(arguments[index], word, self.device, stream)
-            if owner is not None:
-                owners = [owner, owners]
-        if workspace is not None and self.step_graph.workspace_size:
-            owners = [take_workspace(self, workspace, &words[self.step_graph.width - 1], stream), owners]
-        if not self.was_called and words != NULL:  # asking at every call would cost as much as reading the arrays
-            self.was_called = True
-            warn_of_lost_gradients([slot.label for slot in self.slots], arguments)
-        return owners
 
     cdef set other_streams(self, tuple arguments, void* stream, bint is_given):
         """The current streams of the arrays' libraries, but for the call's, or None if there are none.
@@ -223,34 +180,19 @@ cdef class Launcher:
             others = {other, *(others or ())}
         return others
 
-    cdef int run(
-        self, tuple arguments, void* stream, bint is_given, workspace, const uint64_t* known, bint may_overlap
-    ) except -1:
-        cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
-        cdef uint64_t* words = room
-        if self.step_graph.width > WORDS_ON_STACK:
-            words = <uint64_t*>allocate(self.step_graph.width, 8)
-        try:
-            owners = self.fill(words, arguments, stream, workspace, known)
-            if may_overlap:
-                self.overlaps.check(words)
-            others = self.other_streams(arguments, stream, is_given)
-            if others is None:
-                return self.submit(words, stream, workspace is not None, None, True)
-            self.step_graph.require_device()
-            joined = () if is_given else others - {None}  # whoever names the stream orders the work on it
-            with self.step_graph.device.activated():
-                for other in joined:
-                    wait_for(<void*><size_t>other, stream)
-                self.submit(words, stream, workspace is not None, None, True)
-                for other in joined:
-                    wait_for(stream, <void*><size_t>other)
-            if len(joined) < len(others):
-                keep_until_done(self.step_graph.device, stream, (arguments, workspace, owners))
-            return 0
-        finally:
-            if words != room:
-                PyMem_Free(words)
+    cdef int run_among(self, set others, Call* call, uint64_t* words, bint has_workspace, kept) except -1:
+        """Launch a call some of whose arrays belong to `other_streams`."""
+        self.step_graph.require_device()
+        joined = () if call.is_given else others - {None}  # whoever names the stream orders the work on it
+        with self.step_graph.device.activated():
+            for other in joined:
+                wait_for(<void*><size_t>other, call.stream)
+            self.submit(words, call.stream, has_workspace, None, True)
+            for other in joined:
+                wait_for(call.stream, <void*><size_t>other)
+        if len(joined) < len(others):
+            keep_until_done(self.step_graph.device, call.stream, kept)
+        return 0
 
     cdef Lane lane_for(self, void* stream):
         cdef uint64_t key = stream_id(stream)
@@ -296,22 +238,123 @@ cdef class Launcher:
             leave(pushed)
 
 
-cdef inline bint fits(Slot slot, void* argument, dl.ExchangeTable* table, int device, uint64_t* word) noexcept:
+cdef inline int check_count(Launcher launcher, tuple arguments, Py_ssize_t count) except -1:
+    """A count of -1 stands for all the slots."""
+    if launcher.step_graph is None:
+        raise InvalidGraphError("a plan comes from Graph.compile")
+    if len(arguments) != (count if count >= 0 else len(launcher.slots)):
+        labels = [slot.label for slot in (launcher.slots[:count] if count >= 0 else launcher.slots)]
+        raise BindingError(f"the call takes {len(labels)} arguments ({'; '.join(labels)}), not {len(arguments)}")
+    return 0
+
+
+cdef inline Reader library_of(Launcher launcher, tuple arguments):
+    """The reader of the first device array that belongs to a library with streams, or else of a constant."""
+    cdef Py_ssize_t index
+    cdef Reader reader
+    for index in range(len(arguments)):
+        argument = arguments[index]
+        if not (<Slot>launcher.slots[index]).by_value and type(argument) is not int:
+            reader = reader_of(argument)
+            if reader.has_streams:
+                return reader
+    return launcher.constant_reader
+
+
+cdef inline void* choose_stream(Launcher launcher, Reader reader, object stream) except? NULL:
+    cdef void* current = NULL
+    if stream is not None:
+        return stream_of(stream)
+    if reader is not None and launcher.step_graph.device is not None:
+        reader.current_stream(launcher.device, &current)
+    return NULL if current == cu.LEGACY_STREAM else current
+
+
+cdef inline int run(
+    Launcher launcher, Call* call, Reader reader, tuple arguments, workspace, bint may_overlap
+) except -1:
+    cdef uint64_t room[WORDS_ON_STACK]  # not a member: reading an array may let another thread in
+    cdef uint64_t* words = room
+    if launcher.step_graph.width > WORDS_ON_STACK:
+        words = <uint64_t*>allocate(launcher.step_graph.width, 8)
+    try:
+        owners = fill(launcher, call, reader, words, arguments, workspace)
+        if may_overlap:
+            launcher.overlaps.check(words)
+        if call.is_mixed or call.is_given:
+            others = launcher.other_streams(arguments, call.stream, call.is_given)
+            if others is not None:
+                return launcher.run_among(others, call, words, workspace is not None, (arguments, workspace, owners))
+        return launcher.submit(words, call.stream, workspace is not None, None, True)
+    finally:
+        if words != room:
+            PyMem_Free(words)
+
+
+cdef list fill(Launcher launcher, Call* call, Reader reader, uint64_t* words, tuple arguments, workspace):
+    """Check a call and write its words, unless that is NULL. Returns what must be kept while they are in use.
+
+    `reader` is from `library_of`, and `check_count` has passed.
+    """
+    cdef Py_ssize_t index, known_count = 0 if call.known == NULL else launcher.input_count
+    cdef void* usual_type = NULL if reader is None else <void*>reader.kind
+    cdef PyObject* argument  # borrowed from the tuples, as is the slot
+    cdef PyObject* slot
+    cdef uint64_t unused
+    cdef list owners = None
+    cdef Reader other
+    if words != NULL:
+        memcpy(words, launcher.blank_call, launcher.step_graph.width * 8)
+    for index in range(PyTuple_GET_SIZE(arguments)):
+        argument, slot = PyTuple_GET_ITEM(arguments, index), PyTuple_GET_ITEM(launcher.slots, index)
+        word = &words[launcher.positions[index]] if words != NULL else &unused
+        is_usual = <void*>Py_TYPE(<object>argument) == usual_type
+        call.is_mixed |= not (is_usual or (<Slot>slot).by_value)
+        if index < known_count and is_usable(call.known[index], <Slot>slot):
+            word[0] = call.known[index]
+            continue
+        if is_usual:
+            if fits(<Slot>slot, <object>argument, reader, launcher.device, word):
+                continue
+        elif not (<Slot>slot).by_value and type(<object>argument) is not int:
+            other = known_reader(<object>argument)  # as of a module's parameters among plain tensors
+            if other is not None and fits(<Slot>slot, <object>argument, other, launcher.device, word):
+                continue
+        owner = (<Slot>slot).take(<object>argument, word, launcher.device, call.stream)
+        if owner is not None:
+            owners = [owner, owners]
+    if workspace is not None and launcher.step_graph.workspace_size:
+        owners = [take_workspace(launcher, workspace, &words[launcher.step_graph.width - 1], call.stream), owners]
+    if not launcher.was_called and words != NULL:  # asking at every call would cost as much as reading the arrays
+        launcher.was_called = True
+        warn_of_lost_gradients([x.label for x in launcher.slots], arguments)
+    return owners
+
+
+cdef inline bint fits(Slot slot, object argument, Reader reader, int device, uint64_t* word) except -1:
     """The common case of `Slot.take`, without its copies. If this says no, `take` decides and gives the reason."""
+    cdef int64_t room[2 * MAX_RANK]
     cdef dl.Array array
     cdef int axis
-    if (<QuietRead>table.dltensor_from_py_object_no_sync)(argument, &array):
+    if slot.packed:
+        return False
+    if reader.table == NULL:
+        if not reader.peek(argument, &array, room):
+            return False
+    elif (<QuietRead>reader.table.dltensor_from_py_object_no_sync)(<void*>argument, &array):
         PyErr_Clear()
         return False
     cdef uint64_t address = <uint64_t>array.data + array.byte_offset
-    if slot.packed or is_doubtful(slot, address) or array.data == NULL:
-        return False
-    if array.ndim != slot.rank or array.strides == NULL:
+    if is_doubtful(slot, address) or array.data == NULL:
         return False
     if (array.dtype.code | array.dtype.bits << 8 | <unsigned>array.dtype.lanes << 16) != slot.element:
         return False
+    if array.ndim != slot.rank or (array.strides == NULL and not slot.is_row_major):
+        return False
     for axis in range(slot.rank):
-        if array.shape[axis] != slot.dims[axis] or (array.strides[axis] != slot.strides[axis] and slot.dims[axis] != 1):
+        if array.shape[axis] != slot.dims[axis]:
+            return False
+        if array.strides != NULL and array.strides[axis] != slot.strides[axis] and slot.dims[axis] != 1:
             return False
     if slot.by_value:
         if array.device.device_type != dl.DEVICE_CPU:

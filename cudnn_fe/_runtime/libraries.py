@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import partial
 
 from cudnn_fe._backend.log import warn
 
@@ -20,8 +21,7 @@ def allocator(
     """A function that makes an uninitialised array of `size` bytes, on the library's current stream."""
     module = sys.modules[library]
     if library == "torch":
-        empty, dtype, where = module.empty_strided, getattr(module, dtype_name), module.device("cuda", device)
-        return lambda: empty(dim, stride, dtype=dtype, device=where)
+        return _torch_allocator(module, device, dim, stride, getattr(module, dtype_name))
 
     import ml_dtypes
 
@@ -36,6 +36,20 @@ def allocator(
             return allocate()
 
     return allocate
+
+
+def _torch_allocator(
+    torch: Any, device: int, dim: tuple[int, ...], stride: tuple[int, ...], dtype: Any
+) -> Callable[[], Any]:
+    """The function that Inductor's code allocates with takes half as long, but knows only the current device."""
+    anywhere = partial(torch.empty_strided, dim, stride, dtype=dtype, device=torch.device("cuda", device))
+    try:
+        here = partial(torch._C._dynamo.guards._empty_strided_cuda, dim, stride, dtype)  # noqa: SLF001
+    except AttributeError:
+        return anywhere
+    if torch.cuda.device_count() == 1:
+        return here
+    return lambda: here() if torch.cuda.current_device() == device else anywhere()
 
 
 def allocate_on(library: str, device: int, stream: int, allocators: list[Callable[[], Any]]) -> list[Any]:

@@ -18,5 +18,7 @@ cdef class OverlapCheck:
     cdef set allowed
 
     cdef int check(self, const uint64_t* words) except -1
+    cdef bint are_apart(self, const uint64_t* words) noexcept
+    cdef int search(self, const uint64_t* words) except -1
     cdef void sort(self, const uint64_t* words) noexcept
     cdef int judge(self, tuple overlap) except -1

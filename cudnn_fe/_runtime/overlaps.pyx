@@ -9,6 +9,7 @@ from cudnn_fe._runtime.step_graph cimport allocate
 
 cdef enum:
     MOST_ALLOWED = 4096
+    FEW_WRITTEN = 4  # up to so many, comparing every pair is quicker than sorting
 
 
 @cython.final
@@ -39,6 +40,22 @@ cdef class OverlapCheck:
 
     cdef int check(self, const uint64_t* words) except -1:
         """A word of 0 stands for no memory."""
+        return 0 if self.written_count <= FEW_WRITTEN and self.are_apart(words) else self.search(words)
+
+    cdef bint are_apart(self, const uint64_t* words) noexcept:
+        cdef Py_ssize_t index, other, meetings
+        cdef uint64_t begin, end, address
+        for index in range(self.written_count):
+            begin, meetings = words[self.written[index].position], 0
+            end = begin + self.written[index].size
+            for other in range(self.count if begin else 0):
+                address = words[self.extents[other].position]
+                meetings += (address < end) & (address + self.extents[other].size > begin)
+            if begin and meetings != 1:  # each meets itself
+                return False
+        return True
+
+    cdef int search(self, const uint64_t* words) except -1:
         cdef Py_ssize_t index, position, low, high, middle
         cdef uint64_t begin, end
         cdef Extent* written = self.written

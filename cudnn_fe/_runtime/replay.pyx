@@ -12,7 +12,7 @@ from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
 
 cimport cython
 from cpython.mem cimport PyMem_Free
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.library cimport check_cuda, cuda, relax, restore
@@ -74,6 +74,16 @@ cdef class ReplayRecipe:
     def verdict(self) -> str:
         self.prove()
         return PATH_NAMES[self.path]
+
+    def differs_from(self, ReplayRecipe other not None) -> bool:
+        """Whether both can be captured, and then launch differently on the same addresses."""
+        self.prove()
+        other.prove()
+        if self.model is None or other.model is None:
+            return False
+        if (self.model.shape, self.model.length) != (other.model.shape, other.model.length):
+            return True
+        return memcmp(self.model.words, other.model.words, self.model.length * 8) != 0
 
     def memset_count(self) -> int:
         """How many a replay has, for tests."""

@@ -38,9 +38,10 @@ cdef class Slot:
         self.by_value, self.written, self.ragged, self.rank = by_value, written, ragged, len(dim)
         self.element = element_of(ARRAY_NAMES.get(data_type, ""))
         self.packed = reordered or vector_count > 1 or not self.element
-        span = 1
-        for axis in range(self.rank):
+        span, self.is_row_major = 1, True
+        for axis in reversed(range(self.rank)):
             self.dims[axis], self.strides[axis] = dim[axis], stride[axis]
+            self.is_row_major &= dim[axis] == 1 or stride[axis] == span
             span += (dim[axis] - 1) * stride[axis]
         bits = BITS[data_type]
         self.size = (span * (bits * vector_count if self.element else bits) + 7) // 8

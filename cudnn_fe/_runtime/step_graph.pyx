@@ -45,6 +45,26 @@ cdef class StepGraph:
         if self.device is None:
             raise NotSupportedError("this plan was built for a device profile, so it has no GPU to run on")
 
+    def scratch_size(self) -> int:
+        """The bytes that the first step's cuDNN plan needs for its overrides. cuDNN tells from 9.23."""
+        cdef void* pack = NULL
+        cdef size_t size = 0
+        self.require_device()
+        if not self.stage_count or self.stages.plan == NULL or not self.stages.override_count:
+            raise ValueError("the first step has no overrides")
+        cdef void* handle = self.device.worker().handle
+        with self.device.activated():
+            status = (
+                cudnn.cudnnBackendCreateDescriptor(c.BACKEND_VARIANT_PACK_DESCRIPTOR, &pack)
+                or put_overrides(pack, self.stages)
+                or cudnn.cudnnBackendFinalize(pack)
+                or cudnn.cudnnGetExecutionPlanWorkspaceSize(handle, self.stages.plan, pack, &size)
+            )
+            if pack != NULL:
+                cudnn.cudnnBackendDestroyDescriptor(pack)
+            check(status, "asking for the workspace of other shapes")
+        return size
+
     def run_and_wait(self, list call not None) -> None:
         """Run one call, given as its words, on a stream of our own."""
         cdef bytearray room = bytearray(b"".join([word.to_bytes(8, "little") for word in call]))
@@ -195,15 +215,19 @@ cdef int execute(Stage* stage, void* handle) noexcept nogil:
         or put(pack, c.ATTR_VARIANT_PACK_WORKSPACE, c.TYPE_VOID_PTR, 1, &stage.addresses[stage.count])
     )
     if stage.override_count and not status:
-        status = (
-            put(pack, c.ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS, c.TYPE_INT64, stage.override_count, stage.override_uids)
-            or put(pack, c.ATTR_VARIANT_PACK_OVERRIDE_SHAPES, c.TYPE_VOID_PTR, 1, stage.override_shapes)
-            or put(pack, c.ATTR_VARIANT_PACK_OVERRIDE_STRIDES, c.TYPE_VOID_PTR, 1, stage.override_strides)
-        )
+        status = put_overrides(pack, stage)
     status = status or cudnn.cudnnBackendFinalize(pack) or cudnn.cudnnBackendExecute(handle, stage.plan, pack)
     if pack != NULL:
         cudnn.cudnnBackendDestroyDescriptor(pack)
     return status
+
+
+cdef int put_overrides(void* pack, Stage* stage) noexcept nogil:
+    return (
+        put(pack, c.ATTR_VARIANT_PACK_OVERRIDE_UNIQUE_IDS, c.TYPE_INT64, stage.override_count, stage.override_uids)
+        or put(pack, c.ATTR_VARIANT_PACK_OVERRIDE_SHAPES, c.TYPE_VOID_PTR, 1, stage.override_shapes)
+        or put(pack, c.ATTR_VARIANT_PACK_OVERRIDE_STRIDES, c.TYPE_VOID_PTR, 1, stage.override_strides)
+    )
 
 
 cdef inline int put(void* pack, int attribute, int kind, int64_t count, const void* data) noexcept nogil:

@@ -49,6 +49,8 @@ def assertions(text, their_constant):
             lines.append(f'static_assert(offsetof({ours}, {field}) == offsetof({theirs}, {field}), "{field}");')
             lines.append(f'static_assert(sizeof({ours}::{field}) == sizeof({theirs}::{field}), "{field}");')
         lines += [f"static_assert(same_call({ours}{{}}.{name}, {theirs}{{}}.{name}));" for name in pointers]
+    for result, name, parameters, since in re.findall(r"F\((\w+), (\w+), (\(.*\))\) /\* since (\d+)", text):
+        lines.append(f"#if CUDNN_VERSION < {since}\n{result} {name}{parameters};\n#endif")
     return "\n".join(lines + [f"{table}(SIGNATURE)" for table in re.findall(r"#define (\w+_FUNCTIONS)", text)])
 
 

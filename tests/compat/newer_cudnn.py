@@ -73,7 +73,8 @@ def main():
     uids = [1, 2, 3, 4, 5, 10, 11, 20, 21, 22, 23]
     dims = [[1, 4, 48, 128]] * 4 + [[1, 4, 48, 1]] + [[2, 1, 1, 1]] * 6
     strides = [[24576, 128, 512, 1]] * 4 + [[192, 48, 1, 1]] + [[1, 1, 1, 1]] * 6
-    overridden = g._plan(None, None, uids, dims, strides).outputs[0].dim
+    plan = g._plan(None, None, uids, dims, strides)
+    overridden = plan.outputs[0].dim if plan._contents.compiled.step_graph.steps[0].overrides else "built anew"
     json.dump({"version": version, "results": results, "overridden": overridden}, sys.stdout)
 
 

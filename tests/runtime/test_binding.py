@@ -119,6 +119,51 @@ def test_pytorch_tensors_get_the_same_checks(call, built):
     assert str(inspect.signature(built[1].execute)) == "(*arrays, stream=None, workspace=None)"
 
 
+def claimed_by_cupy(shape, strides=None, dtype="f2", address=1 << 40, gpu=0):
+    """CuPy asks the GPU nothing about memory that it does not own."""
+    cupy = pytest.importorskip("cupy")
+    memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, 1 << 20, None, gpu), 0)
+    return cupy.ndarray(shape, dtype, memory, strides)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "message"),
+    [
+        ({"gpu": 1}, "on GPU 1"),
+        ({"dtype": "i2"}, "holds int16"),
+        ({"shape": (4, 8)}, r"shape \(4, 8\)"),
+        ({"shape": (1, 8, 4)}, "size 8 on axis 1"),
+        ({"shape": (1,) * 9}, "rank 9"),
+        ({"strides": (64, 2, 8)}, "stride 1 on axis 1"),
+        ({"strides": (64, 17, 2)}, "no whole number"),
+        ({"address": (1 << 40) + 4}, "not a multiple"),
+    ],
+)
+def test_cupy_arrays_get_the_same_checks_once_their_type_is_known(call, wrong, message):
+    x, y = claimed_by_cupy((1, 4, 8), (6, 16, 2)), claimed_by_cupy((1, 4, 8), address=1 << 41)
+    for _ in range(2):
+        with PASSED:
+            call(x, 2.0, y)
+        with pytest.raises(fe.BindingError, match=f"input 0 'x': .*{message}"):
+            call(claimed_by_cupy(**{"shape": (1, 4, 8)} | wrong), 2.0, y)
+        with pytest.raises(fe.BindingError, match=f"output 0 'y': .*{message}"):
+            call(GOOD, 2.0, claimed_by_cupy(**{"shape": (1, 4, 8)} | wrong))
+    y.shape = (1, 8, 4)
+    with pytest.raises(fe.BindingError, match="size 8 on axis 1"):
+        call(x, 2.0, y)
+
+
+def test_a_row_major_cupy_array_does_not_pass_for_another_layout():
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    plan = g.compile(outputs=[g.relu(g.tensor([4, 8], [1, 4])).set_stride([8, 1])])
+    y = claimed_by_cupy((4, 8), address=1 << 41)
+    for _ in range(2):
+        with PASSED:
+            plan.execute(claimed_by_cupy((4, 8), (2, 8)), y)
+        with pytest.raises(fe.BindingError, match="stride 8 on axis 0"):
+            plan.execute(claimed_by_cupy((4, 8)), y)
+
+
 def test_a_negated_or_conjugate_view_is_refused(call):
     import torch
 

@@ -45,6 +45,9 @@ _DEFAULTS = {field.name: field.default for tag in _TAGS for field in OPERATIONS[
 _UNIFIED_PORTS = {field.name: field.since for field in operation_of(UnifiedAttributes).fields}
 _UNIFIED_PORTS |= dict.fromkeys(("left_bound", "right_bound"), 92100)
 _COMPOSITE_OPTIONS = ("alibi_mask", "left_bound", "right_bound", "dropout_probability", "score_mod")
+# What attention may have, if its plan is to run on other shapes.
+_OVERRIDABLE_PORTS = {"Q", "K", "V", "O", "Stats", "Attn_scale", "Page_table_K", "Page_table_V"}
+_OVERRIDABLE_PORTS |= {"SEQ_LEN_Q", "SEQ_LEN_KV", "CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV"}
 # Where a vector's one axis goes. Otherwise axes are added in front, as in broadcasting.
 _VECTOR_AXES = dict.fromkeys(("SEQ_LEN_Q", "SEQ_LEN_KV", "CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", "offsets"), 0)
 _VECTOR_AXES |= {"SINK_TOKEN": 1, "DSINK_TOKEN": 1}
@@ -136,13 +139,26 @@ class Problem(SimpleNamespace):
         return f"the ragged_offset_multiplier of {ports[0]}" if ports else None
 
     @property
+    def takes_overrides(self) -> bool:
+        """Whether the unified operation can be built to run on smaller batches and lengths too.
+
+        A kernel for whole tiles of keys does not mask the end of the last, so lengths or the diagonal must do that.
+        Before 9.23, cuDNN cannot tell the workspace that other shapes need.
+        """
+        if not self.dynamic_shapes or self.version < 92300 or not _OVERRIDABLE_PORTS.issuperset(self.ports):
+            return False
+        is_causal = self.right_bound == 0 and not self.is_bottom_right and 1 < self.s_q <= self.s_kv
+        is_plain = not any(getattr(self, name) for name in SCORE_FIELDS) and not self.loses_stats
+        return (bool(self.padding_mask) or is_causal) and is_plain and self.beyond_unified() is None
+
+    @property
     def is_unified(self) -> bool:
         """AUTO leaves all but the plainest to the pattern, which every cuDNN runs, unless something else decides."""
         if self.implementation is AttentionImplementation.AUTO:
             is_plain = not (self.has_band or self.SINK_TOKEN or self.is_fp8)
             is_plain &= not any(getattr(self, x) for x in SCORE_FIELDS)
             is_preferred = (is_plain or self.is_block_scaled or bool(self.Block_mask)) and not self.dynamic_shapes
-            return bool(self.only_unified()) or (is_preferred and self.beyond_unified() is None)
+            return bool(self.only_unified()) or self.takes_overrides or (is_preferred and self.beyond_unified() is None)
         return self.implementation is AttentionImplementation.UNIFIED
 
     @property
