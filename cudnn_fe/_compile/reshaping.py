@@ -114,7 +114,7 @@ def _by_overrides(
     wanted = fusion.placed
     if fusion.objection(config) or (compiled.workspace_size and _is_around_a_matmul(wanted)):
         return None
-    step = overridden(compiled.step_graph.steps[0], LoweredFusion(built), fusion)
+    step = overridden(compiled.step_graph.steps[0], built, fusion)
     if step is None:
         return None
     told = CompiledGraph(wanted, [step], compiled.workspace_size, compiled.choices, kernels=compiled.kernels)

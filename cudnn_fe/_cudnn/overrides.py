@@ -5,6 +5,7 @@ from __future__ import annotations
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._cudnn.engines import serialize
+from cudnn_fe._cudnn.fusion import LoweredFusion
 from cudnn_fe._cudnn.overridable import FLAGGED_SINCE, is_matmul, is_overridable_attention
 from cudnn_fe._graph.attributes import Option, given_fields
 from cudnn_fe._graph.layout import axis_order, is_ordered, row_major, span
@@ -14,8 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from cudnn_fe._cudnn.fusion import LoweredFusion
     from cudnn_fe._graph.node import Node
+    from cudnn_fe._graph.placed import PlacedGraph
     from cudnn_fe._graph.tensor import Tensor_attributes
     from cudnn_fe._runtime.steps import Step
 
@@ -25,22 +26,21 @@ _VECTOR_BITS = 128
 _SMALL_SPAN = 1 << 31  # in elements; a kernel for tensors within it may count in 32 bits
 
 
-def overridden(step: Step, old: LoweredFusion, new: LoweredFusion) -> Step | None:
-    """The step of `old` as one of `new`, if its plan can be told the shapes.
+def overridden(step: Step, built: PlacedGraph, new: LoweredFusion) -> Step | None:
+    """The step of `built` as one of `new`, if its plan can be told the shapes.
 
     On Hopper, attention that is a pattern of operations keeps to the shapes that it was built for without a word, and
     a matmul with an epilogue fails to launch.
     """
-    before, after = old.lowering.tensors, new.lowering.tensors
-    if cudnn_version() < _SINCE or before.keys() != after.keys():
+    if cudnn_version() < _SINCE:
         return None
-    if is_matmul(old.nodes) and is_matmul(new.nodes):
-        takes = all(_matmul_takes(before[uid], after[uid]) for uid in before)
-    else:
-        takes = _attention_takes(old, new)
+    if is_matmul(new.nodes):
+        takes = _matmul_takes(LoweredFusion(built), new)
+    else:  # other sources would mean a constant that follows from the shapes
+        takes = list(step.sources) == new.sources and _attention_takes(built, new.placed)
     if not takes or not _has_flag_if_needed(step):
         return None
-    overrides = [(uid, x.dim, x.stride) for uid, x in after.items() if not x.is_pass_by_value]
+    overrides = [(uid, x.dim, x.stride) for uid, x in new.lowering.tensors.items() if not x.is_pass_by_value]
     return step._replace(sources=new.sources, overrides=overrides)
 
 
@@ -49,7 +49,13 @@ def _has_flag_if_needed(step: Step) -> bool:
     return cudnn_version() < FLAGGED_SINCE or b'"isOverrideShapeEnabled":true' in serialize(step.code)
 
 
-def _matmul_takes(before: Tensor_attributes, after: Tensor_attributes) -> bool:
+def _matmul_takes(old: LoweredFusion, new: LoweredFusion) -> bool:
+    before, after = old.lowering.tensors, new.lowering.tensors
+    is_alike = is_matmul(old.nodes) and before.keys() == after.keys()
+    return is_alike and all(_matrix_takes(before[uid], after[uid]) for uid in before)
+
+
+def _matrix_takes(before: Tensor_attributes, after: Tensor_attributes) -> bool:
     """A kernel is compiled for its types, its layouts, the axes that it broadcasts and the width of its loads."""
     if (before.data_type, before.get_alignment(), len(before.dim)) != (after.data_type, after.get_alignment(), 3):
         return False
@@ -63,13 +69,13 @@ def _are_vectors(tensor: Tensor_attributes, *extents: int) -> bool:
     return all(x > 0 and x * BITS[tensor.get_data_type()] % _VECTOR_BITS == 0 for x in extents)
 
 
-def _attention_takes(old: LoweredFusion, new: LoweredFusion) -> bool:
+def _attention_takes(old: PlacedGraph, new: PlacedGraph) -> bool:
     """Only the batch and the lengths may change, and only downwards. One query has kernels of its own."""
-    if not (is_overridable_attention(old.placed) and is_overridable_attention(new.placed)):
+    if not (is_overridable_attention(old) and is_overridable_attention(new)):
         return False
-    (first,), (second,) = old.placed.definition.nodes, new.placed.definition.nodes
-    p, q = Problem(first, old.placed.target), Problem(second, new.placed.target)
-    if (old.sources, _options(first), p.ports, p.ragged) != (new.sources, _options(second), q.ports, q.ragged):
+    (first,), (second,) = old.definition.nodes, new.definition.nodes
+    p, q = Problem(first, old.target), Problem(second, new.target)
+    if (_options(first), p.ports, p.ragged) != (_options(second), q.ports, q.ragged):
         return False
     if (p.s_q == 1, p.K.dim[2] == 1) != (q.s_q == 1, q.K.dim[2] == 1):
         return False
@@ -80,7 +86,7 @@ def _attention_takes(old: LoweredFusion, new: LoweredFusion) -> bool:
     dense_stats = [x.Stats for x in (p, q) if x.Stats and "Stats" not in x.ragged]
     if not all(is_ordered(x.dim, x.stride, row_major) for x in dense_stats):
         return False
-    return all(_shrinks(x, new.lowering.tensors[uid]) for uid, x in old.lowering.tensors.items())
+    return len(old.arguments) == len(new.arguments) and all(map(_shrinks, old.arguments, new.arguments))
 
 
 def _options(node: Node) -> dict[str, Any]:

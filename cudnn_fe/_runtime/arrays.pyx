@@ -187,10 +187,10 @@ cdef class CupyReader(Reader):
     cdef object last_dtype
     cdef uint32_t last_element
 
-    def __cinit__(self, kind, cuda):
-        self.get_current_stream = cuda.get_current_stream
+    def __cinit__(self, kind, cupy):
+        self.get_current_stream = cupy.cuda.get_current_stream
         getters = [getattr(kind, name, None) for name in ("data", "dtype", "_shape", "_strides", "_c_contiguous")]
-        getters += [getattr(cuda.MemoryPointer, name, None) for name in ("ptr", "device_id")]
+        getters += [getattr(cupy.cuda.MemoryPointer, name, None) for name in ("ptr", "device_id")]
         if all([type(getter) is GetSetDescriptorType for getter in getters]):
             self.data, self.dtype, self.shape, self.strides, self.is_row_major, self.address, self.device_id = getters
 
@@ -335,7 +335,7 @@ cdef Reader choose_reader(object array):
         reader = ExchangeReader()
         reader.table = table
     elif library == "cupy":
-        reader = CupyReader(type(array), sys.modules["cupy"].cuda)
+        reader = CupyReader(type(array), sys.modules["cupy"])
     elif library is not None:
         reader = TorchReader() if library == "torch" else NumpyReader()
     elif isinstance(array, OwnedArray):

@@ -124,7 +124,8 @@ def test_one_query_gets_a_kernel_that_does_not_split_its_keys(newer, device, sin
     plan = attention(device, kind, 4, 1, 4096).compile()
     assert not plan.knobs.get(fe.KnobType.STREAM_K)
     for batch, keys in [(4, 96), (3, 1001), (1, 4095)]:
-        assert is_overridden(other := resized(plan, kind, batch, 1, keys))
+        other = resized(plan, kind, batch, 1, keys)
+        assert is_overridden(other)
         assert_right(other, keys)
     assert since()[2] == 1
 
