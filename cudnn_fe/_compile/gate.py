@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-
 from cudnn_fe._backend.enums import NumericalNote
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
@@ -47,20 +45,18 @@ def verified(placed: PlacedGraph, get: Callable[[], CompiledGraph]) -> CompiledG
     return compiled
 
 
-def build_engine(
-    fusion: LoweredFusion, config: EngineConfig, kernels: KernelCache | None = None, is_new_kernel: bool = True
-) -> CompiledGraph:
+def build_engine(fusion: LoweredFusion, config: EngineConfig, kernels: KernelCache | None = None) -> CompiledGraph:
     placed = fusion.placed
     if objection := fusion.objection(config):
         raise NotSupportedError(objection)
     if placed.wrong_engines.count(config.engine) >= _MOST_FAILURES:
         raise NotSupportedError("this engine failed its check with other knobs")
-    with expecting(placed) if is_new_kernel else nullcontext():
+    with expecting(placed):
         step, kernels = fusion.compile_step(config, kernels)
         choice = EngineChoice(config.engine, config.knobs, config.notes | _unstated_notes(placed))
         size = step.workspace_offset + workspace_size(step.code)
         compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
-        if is_new_kernel and is_due(placed, compiled):
+        if is_due(placed, compiled):
             _check_engine(placed, compiled, config.engine)
     return compiled
 
