@@ -83,6 +83,11 @@ def new_length(way: str) -> Formula:
     return formula
 
 
+def narrow_step(tables: Tables) -> float | None:
+    ours, gain = row(tables, "decode steps", "ours"), steps(["1B"])(tables)
+    return gain * ours["1B"] / ours["1B, 8-bit weights"] if gain and "1B, 8-bit weights" in ours else None
+
+
 CALLS = {
     "bound.launch() against the peer": Ratio(against("host time", "peer", "launch"), 7),
     "bound.launch() against cuGraphLaunch": Ratio(against("host time", "cuGraphLaunch", "launch"), 0.91),
@@ -141,6 +146,7 @@ PYTORCH = {
 }
 STEP_TARGETS = {"135M": 2.5, "1B": 1.4} | {f"{size}, batch {n}": 1.35 for size in ("135M", "1B") for n in (4, 8)}
 DECODE = {f"a step of {name} against the better rival": Ratio(steps([name]), x) for name, x in STEP_TARGETS.items()}
+DECODE["a step of 1B with 8-bit weights against that rival in HALF"] = Ratio(narrow_step, 2)
 EAGER_OR_COMPILED = ("PyTorch", "torch.compile")
 SERVER = {
     "the server's median with one client, against the better rival": Ratio(

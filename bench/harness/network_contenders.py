@@ -1,61 +1,102 @@
-"""The ways to run a network. Workers compile side by side, and the process that is timed loads what they made."""
+"""The ways to run a network."""
 
 import copy
-import functools
+import fcntl
 import itertools
+import os
 import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
+import torch._inductor.config
 
 import cudnn_fe.torch
 from harness.captured import with_static_inputs
-from harness.networks import STEPS, network
+from harness.networks import STEPS, Network, network
 
 OURS, BACK_END, GRAPH, INDUCTOR = "ours", "ours, as a back end", "CUDA graph", "Inductor"
 INPUTS = 64  # more than a plan remembers addresses of
-shared_network = functools.cache(network)
+MOST_ERROR = 4  # times that of PyTorch's own HALF, beyond which a result is wrong and is not timed
 
 
-def with_inductor(name, module):
-    options = {"triton.cudagraphs": True, "coordinate_descent_tuning": name in STEPS}  # reduce-overhead, and more
-    return torch.compile(module, options=options, dynamic=False)
+class Contender(NamedTuple):
+    function: Callable
+    call: Callable  # on the next of the inputs
+    seconds: float  # that it took to compile
+    error: float  # over that of PyTorch's own HALF
 
 
-@torch.no_grad()
-def cold_compile(folder, job):
-    """The seconds that it takes."""
-    name, way = job
-    module, arguments = network(name)
-    start = time.perf_counter()
-    compiled = cudnn_fe.torch.compile(module, arguments()) if way == OURS else with_inductor(name, module)
-    if way == INDUCTOR:  # which compiles at its first call; one of ours would change the caches that are saved
-        compiled(*arguments()).cpu()
-    seconds = time.perf_counter() - start
+class Contest:
+    """One network, in a process of its own. Each contender has its own copy of the network's caches."""
+
+    @torch.no_grad()
+    def __init__(self, name, ways, folder):
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["TRITON_CACHE_DIR"] = str(folder)  # so compiles are cold
+        torch._inductor.config.compile_threads = 1  # the other networks fill the cores
+        self.name, (self.module, arguments) = name, network(name)
+        self.inputs = [arguments() for _ in range(INPUTS)]
+        self.exact, self.own_error = self._expected()
+        self.contenders = {}
+        for way in ways:
+            try:
+                _load_compiler(way)
+                self.contenders[way] = self._contender(way)
+            except Exception as error:  # its tests fail alone
+                self.contenders[way] = error
+
+    def __getitem__(self, way):
+        if isinstance(contender := self.contenders[way], Exception):
+            raise contender
+        assert contender.error < MOST_ERROR
+        return contender
+
+    def _expected(self):
+        with open(__file__) as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # the GPU has no room for all the networks in FLOAT
+            wide = copy.deepcopy(self.module).float()
+            exact = [wide(*(x.float() if x.is_floating_point() else x for x in given)) for given in self.inputs[:2]]
+            del wide
+            torch.cuda.empty_cache()
+        return exact, _error(_with_own_buffers(self.module), self.inputs, exact)
+
+    def _contender(self, way):
+        module, start = _with_own_buffers(self.module), time.perf_counter()
+        function = _compiled(way, Network(module, lambda: self.inputs[0]), self.name in STEPS)
+        error = _error(function, self.inputs, self.exact) / self.own_error  # a first call may compile
+        seconds, cycle = time.perf_counter() - start, itertools.cycle(self.inputs)
+        torch.cuda.empty_cache()
+        return Contender(function, lambda: function(*next(cycle)), seconds, error)
+
+
+def _compiled(way, net, is_tuned=False):
     if way == OURS:
-        compiled.save(folder / name)
-    return seconds
+        return cudnn_fe.torch.compile(net.module, net.arguments())
+    if way == GRAPH:
+        return with_static_inputs(net.module, net.arguments())
+    if way == BACK_END:
+        return torch.compile(net.module, backend="cudnn_fe", dynamic=False)
+    options = {"triton.cudagraphs": True, "coordinate_descent_tuning": is_tuned}  # reduce-overhead, and more
+    return torch.compile(net.module, options=options, dynamic=False)
 
 
-@torch.no_grad()
-def contender(folder, name, way):
-    """A call on the next of the inputs, and its error over that of PyTorch's own HALF. Each has caches of its own."""
-    module, arguments = shared_network(name)
-    inputs = [arguments() for _ in range(INPUTS)]
-    if way == OURS:
-        function = cudnn_fe.torch.load(folder / name)
-    elif way == GRAPH:
-        function = with_static_inputs(with_own_buffers(module), inputs[0])
-    elif way == INDUCTOR:
-        function = with_inductor(name, with_own_buffers(module))
-    else:
-        function = torch.compile(with_own_buffers(module), backend="cudnn_fe", dynamic=False)
-    functions, errors = (copy.deepcopy(module).float(), with_own_buffers(module), function), torch.zeros(2)
-    for given in inputs[:3]:
-        exact = functions[0](*(x.float() if x.is_floating_point() else x for x in given))
-        errors += torch.stack([(f(*given) - exact).square().mean().cpu() for f in functions[1:]])
-    cycle = itertools.cycle(inputs)
-    return lambda: function(*next(cycle)), (errors[1] / errors[0]).sqrt().item()
+def _load_compiler(way):
+    """That takes seconds, which are no part of a network's compile."""
+    x = torch.ones(8, device="cuda")
+    _compiled(way, Network(torch.nn.Hardswish().eval(), lambda: (x,)))(x)
 
 
-def with_own_buffers(module):
+def _error(function, inputs, exact):
+    return sum((function(*given) - y).square().mean().item() for given, y in zip(inputs, exact, strict=False)) ** 0.5
+
+
+def _with_own_buffers(module):
     return copy.deepcopy(module, {id(weight): weight for weight in module.parameters()})
+
+
+def contests(items, folder):
+    """For the networks and ways that these tests need."""
+    wanted = {}
+    for item in items:
+        wanted.setdefault(item.callspec.params["name"], {})[item.callspec.params.get("way", OURS)] = None
+    return {name: Contest(name, ways, folder) for name, ways in wanted.items()}

@@ -1,6 +1,7 @@
-"""Runs each part in a process of its own. All prepare at once, and then each has the machine to itself."""
+"""Runs each part in a process of its own. Those of a wave prepare at once, and then each has the machine to itself."""
 
 import contextlib
+import json
 import multiprocessing
 import os
 import signal
@@ -15,7 +16,14 @@ import pytest
 
 from harness.origin import origin
 
-PARTS = ("calls", "compat", "builds", "check", "import", "models", "pytorch", "generate", "server", "growth", "kernels")
+# The GPU has no room for all parts at once.
+WAVES = (
+    ("calls", "compat", "builds", "check", "import", "models", "growth", "kernels"),
+    ("pytorch",),
+    ("decode", "generate", "server"),
+)
+PARTS = tuple(part for wave in WAVES for part in wave)
+PROCESSES = {"pytorch": 16, "decode": 11}  # that share out a part's networks, since each compiles for a minute
 SAVING_SECONDS = 5
 FOLDER = Path(__file__).resolve().parent.parent / "parts"
 
@@ -23,9 +31,15 @@ FOLDER = Path(__file__).resolve().parent.parent / "parts"
 class Plugin:
     """Holds a part's first test back until its turn, and says in the raw results where they come from."""
 
-    def __init__(self, runner: Connection, commit: str) -> None:
-        self.runner, self.commit = runner, commit
+    def __init__(self, runner: Connection, commit: str, share: slice) -> None:
+        self.runner, self.commit, self.share = runner, commit, share
         self.has_turn, self.is_complete = False, True
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        if self.share.step > 1:
+            names = sorted({item.callspec.params["name"] for item in items})[self.share]
+            items[:] = [item for item in items if item.callspec.params["name"] in names]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_call(self) -> None:
@@ -52,9 +66,9 @@ class Plugin:
         output_json["is_complete"] = self.is_complete
 
 
-def run_part(module: Path, raw: Path, commit: str, only: str, runner: Connection) -> None:
+def run_part(module: Path, raw: Path, commit: str, only: str, runner: Connection, share: slice) -> None:
     quiet = ["-q", "--tb=short", "--disable-warnings", "--benchmark-quiet", "-p", "no:cacheprovider"]
-    sys.exit(pytest.main([str(module), "-k", only, f"--benchmark-json={raw}", *quiet], [Plugin(runner, commit)]))
+    sys.exit(pytest.main([str(module), "-k", only, f"--benchmark-json={raw}", *quiet], [Plugin(runner, commit, share)]))
 
 
 def run_in_turns(
@@ -62,16 +76,34 @@ def run_in_turns(
 ) -> None:
     """Leaves `PART.json` in `results` for each part that measured something. One that crashes leaves none."""
     results.mkdir(parents=True, exist_ok=True)
+    start, waves = time.monotonic(), [[part for part in wave if part in parts] for wave in WAVES]
+    waves[0] += [part for part in parts if part not in PARTS]
+    for part in parts:
+        (results / f"{part}.json").unlink(missing_ok=True)
+    for wave in filter(None, waves):
+        has_ended = _run_wave(wave, results, commit, only, timeout, folder)
+        for part in wave:
+            _join_shares(results, part)
+        if not has_ended:
+            break
+    print(f"\nThe benchmark took {time.monotonic() - start:.0f} s. Its raw results are in {results}.")
+
+
+def _run_wave(parts: Sequence[str], results: Path, commit: str, only: str, timeout: float, folder: Path) -> bool:
+    """False if it was interrupted."""
     spawn, started, start = multiprocessing.get_context("spawn"), {}, time.monotonic()
     try:
         for part in parts:
-            raw = results / f"{part}.json"
-            raw.unlink(missing_ok=True)
-            ours, theirs = spawn.Pipe()
-            process = spawn.Process(target=run_part, args=(folder / f"test_{part}.py", raw, commit, only, theirs))
-            process.start()
-            theirs.close()
-            started[part] = process, ours
+            count = PROCESSES.get(part, 1)
+            for index in range(count):
+                ours, theirs = spawn.Pipe()
+                module, raw = folder / f"test_{part}.py", results / f"{part}.{index}.json"
+                raw.unlink(missing_ok=True)
+                arguments = module, raw, commit, only, theirs, slice(index, None, count)
+                process = spawn.Process(target=run_part, args=arguments)
+                process.start()
+                theirs.close()
+                started[part + f" {index + 1} of {count}" * (count > 1)] = process, ours
 
         for part, (process, pipe) in started.items():
             if not pipe.poll(max(0, start + timeout - time.monotonic())):  # a part's end wakes this too
@@ -92,8 +124,21 @@ def run_in_turns(
         deadline = time.monotonic() + SAVING_SECONDS
         for process, _ in started.values():
             process.join(max(0, deadline - time.monotonic()))
+        return False
     finally:
         for process, _ in started.values():
             process.kill()
             process.join()
-    print(f"\nThe benchmark took {time.monotonic() - start:.0f} s. Its raw results are in {results}.")
+    return True
+
+
+def _join_shares(results: Path, part: str) -> None:
+    paths = [results / f"{part}.{index}.json" for index in range(PROCESSES.get(part, 1))]
+    shares = [json.loads(path.read_text()) for path in paths if path.exists() and path.stat().st_size]
+    if shares:
+        is_complete = len(shares) == len(paths) and all(share["is_complete"] for share in shares)
+        benchmarks = [result for share in shares for result in share["benchmarks"]]
+        joined = shares[0] | {"is_complete": is_complete, "benchmarks": benchmarks}
+        (results / f"{part}.json").write_text(json.dumps(joined))
+    for path in paths:
+        path.unlink(missing_ok=True)

@@ -45,7 +45,8 @@ def encode(
             codes[code] = {"module": blob(code.image), "launches": code.launches, "text": blob(choice.source.encode())}
         elif code not in codes:
             codes[code] = {"plan": blob(engines.serialize(code))}
-        data = {name: getattr(step, name) for name in ("workspace_offset", "after", "overrides")} | codes[code]
+        plain = "workspace_offset", "after", "overrides", "is_fenced"
+        data = {name: getattr(step, name) for name in plain} | codes[code]
         data["sources"] = [(uid, kind, stored(kind, datum), offset) for uid, kind, datum, offset in step.sources]
         return data if isinstance(choice, KernelChoice) else data | choice.to_dict()
 
@@ -93,7 +94,8 @@ class _Decoder:
         choices: list[EngineChoice | KernelChoice] = []
         for entry in data["steps"]:
             sources = [self.source(size, *source) for source in entry["sources"]]
-            steps.append(Step(self.code(entry), sources, entry["workspace_offset"], entry["after"], entry["overrides"]))
+            order = entry["after"], entry["overrides"], bool(entry.get("is_fenced"))  # version 1 does not say
+            steps.append(Step(self.code(entry), sources, entry["workspace_offset"], *order))
             if "module" in entry:
                 choices.append(KernelChoice(self.blobs[entry["text"]].decode()))
             else:

@@ -31,6 +31,8 @@ def _listing(placed: PlacedGraph, compiled: CompiledGraph, with_source: bool) ->
     for (title, *facts), step, choice in parts:
         yield title + f", after {', '.join(map(str, sorted(step.after)))}" * bool(step.after)
         yield from (f"  {fact}" for fact in facts)
+        if step.is_fenced:
+            yield "  starts only once the kernels before it have ended"
         if isinstance(choice, KernelChoice):
             for name, grid, block, *_ in step.code.launches:
                 yield f"  launches {name} on {prod(grid)} x {prod(block)} threads"

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cudnn_fe._compile.checking import description_of
 from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice, filling_part
+from cudnn_fe._compile.fences import fences
 from cudnn_fe._cudnn.choice import EngineChoice
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._runtime.steps import ARGUMENT, FOLDED, WORKSPACE, WORKSPACE_ALIGNMENT, Source, Step
@@ -59,11 +60,12 @@ def link(
         steps: list[Step] = []
         choices: list[EngineChoice | KernelChoice] = []
         ends: list[int] = []  # the last step of each part
-        for part, own, earlier, scratch in zip(parts, built, arena.after, arena.scratch_offsets, strict=True):
+        each = zip(parts, built, arena.after, arena.scratch_offsets, fences(parts, arena.after), strict=True)
+        for part, own, earlier, scratch, is_fenced in each:
             after = tuple(ends[index] for index in earlier)
             for step, choice in filter(None, [(own.step, own.choice), own.filling]):
                 sources = [moved(x, part, scratch) for x in step.sources]
-                steps.append(Step(step.code, sources, scratch + step.workspace_offset, after))
+                steps.append(Step(step.code, sources, scratch + step.workspace_offset, after, is_fenced=is_fenced))
                 choices.append(choice)
                 after = (len(steps) - 1,)
             ends += after

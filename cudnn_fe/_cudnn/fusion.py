@@ -5,6 +5,7 @@ from __future__ import annotations
 from cudnn_fe._backend.data_types import scalar_bytes
 from cudnn_fe._backend.enums import BehaviorNote
 from cudnn_fe._backend.errors import NotSupportedError
+from cudnn_fe._cudnn.early_reads import read_early
 from cudnn_fe._cudnn.engines import KernelCache, OperationGraph, has_kernel, serialize, serves
 from cudnn_fe._cudnn.lowering import Lowering
 from cudnn_fe._cudnn.overridable import needs_flag, objection_to_overrides
@@ -70,7 +71,8 @@ class LoweredFusion:
         """The step, and the kernel cache through which it serves other shapes. This is for the gate alone."""
         if self._is_dynamic and BehaviorNote.RUNTIME_COMPILATION in config.notes:
             kernels = kernels or self.placed.kernel_cache or KernelCache()
-        return Step(self._plan(config, kernels), self.sources, self.own_workspace), kernels
+        is_fenced = any(is_residual for _, is_residual in read_early(self.placed))
+        return Step(self._plan(config, kernels), self.sources, self.own_workspace, is_fenced=is_fenced), kernels
 
     def _plan(self, config: EngineConfig, kernels: KernelCache | None) -> Descriptor:
         """cuDNN's kernel cache offers a kernel to any graph of the same topology, and is then often wrong.

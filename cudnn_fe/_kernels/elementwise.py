@@ -55,4 +55,7 @@ def _span(values: Values, walk: Walk, starts: range, count: int, threads: int) -
     steps = Steps(count, [f"const Offset position = {position};"], guard)
     vectors, stores = Vectors(values, walk), values.loop.stores
     lines = vectors.load_around_wait(vectors.loads_for(needed_by(stores)), steps)
-    return Section(lines + steps.each(vectors.compute(stores)), divide_up(len(starts), threads * count), threads)
+    section = Section(lines + steps.each(vectors.compute(stores)), divide_up(len(starts), threads * count), threads)
+    if any(isinstance(value, Resample) and value.filter for value in values.loop.values):
+        return section._replace(resident=tuning.FILTERING_THREADS // threads)  # or the compiler loads tap after tap
+    return section

@@ -117,7 +117,8 @@ def _function(launch: Launch, sections: list[Section], operands: tuple[Operand, 
             )
         else:  # with __restrict__, the compiler would move loads across the wait, in both directions
             parameters.append(f"{bits}* p{number}")
-    bounds = f"{launch.block[0]}, {sections[0].resident}" if sections[0].resident > 1 else launch.block[0]
+    resident = max(section.resident for section in sections)
+    bounds = f"{launch.block[0]}, {resident}" if resident > 1 else launch.block[0]
     cluster = f"CLUSTER({launch.cluster}) " if launch.cluster > 1 else ""
     head = f"KERNEL({bounds}) {cluster}{launch.name}({', '.join([*parameters, 'u8* scratch'])})"
     body = lines + _choose(sections, 0)

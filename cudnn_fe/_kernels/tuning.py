@@ -7,6 +7,7 @@ BUSY_THREADS = 1024  # on each multiprocessor, from which on threads are given m
 SPREAD_THREADS = 128  # on each multiprocessor, below which vectors are shortened
 POOLING_THREADS = 512  # the same for pooling
 POOLING_LANES = 4  # the longest vector of windows
+FILTERING_THREADS = 512  # of a depthwise convolution, that a multiprocessor must have registers for
 EARLY_THREADS = 256  # on each multiprocessor, up to which a kernel lets the next one start before its own wait
 
 TILE_BYTES = 8192  # of the widest operand in a transposing tile

@@ -17,6 +17,7 @@ cdef struct Stage:  # a Step, laid out for use without the GIL
     void* plan  # cuDNN's, or NULL for kernels of ours
     Entry* entries
     size_t entry_count
+    Entry* fence  # or NULL
     int64_t workspace_offset, count, override_count, after_count
     int64_t* uids
     Pointer* pointers

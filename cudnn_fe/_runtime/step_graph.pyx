@@ -1,6 +1,7 @@
 """Steps that run as one call, laid out for launching: what plans of one structure can share."""
 
 from cudnn_fe._backend.errors import NotSupportedError
+from cudnn_fe._runtime.fence import fence_for
 from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, FOLDED, HOST_DATA, WORKSPACE
 
 cimport cython
@@ -101,13 +102,16 @@ cdef class StepGraph:
     cdef int lay_out(self, Py_ssize_t position) except -1:
         cdef Stage* stage = &self.stages[position]
         cdef Py_ssize_t index
-        code, sources, stage.workspace_offset, after, overrides = self.steps[position]
+        code, sources, stage.workspace_offset, after, overrides, is_fenced = self.steps[position]
         if code is None or not all([0 <= earlier < position for earlier in after]) or len(set(after)) < len(after):
             raise ValueError(f"step {position} lacks its code, or cannot come after the steps {after}")
         if isinstance(code, Module):
             stage.entries, stage.entry_count = (<Module>code).entries, len((<Module>code).launches)
         else:
             stage.plan = (<Descriptor?>code).handle
+        if is_fenced and self.device is not None:
+            self.owned.append(fence_for(self.device))
+            stage.fence = (<Module?>self.owned[-1]).entries
         stage.count = len(sources)
         stage.after, stage.after_count = self.integers(after), len(after)
         stage.override_uids, stage.override_count = self.integers([row[0] for row in overrides]), len(overrides)
@@ -141,12 +145,16 @@ cdef class StepGraph:
         """
         cdef int status = cudnn.cudnnSetStream(handle, stream)
         cdef Stage* stage = self.stages
+        cdef bint is_alone = may_branch
+        cdef void* unused = &stream
         may_branch = may_branch and self.stage_count > 1
         while not status and stage < self.stages + self.stage_count:
             if may_branch and not follow(self.stages, stage, self.scratch, stream):
                 return c.STATUS_NOT_SUPPORTED
             aim(stage, words, words[self.width - 1])
-            status = execute(stage, handle) if stage.plan != NULL else -launch(stage, stream)
+            if stage.fence != NULL and (stage.after_count or not is_alone):
+                status = -launch_all(stage.fence, 1, &unused, stream)
+            status = status or (execute(stage, handle) if stage.plan != NULL else -launch(stage, stream))
             if may_branch and not status and not note_tails(stage, stream):
                 return c.STATUS_NOT_SUPPORTED
             stage += 1

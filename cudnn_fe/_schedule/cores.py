@@ -11,6 +11,7 @@ from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
 from cudnn_fe._schedule.attention import add_attention
+from cudnn_fe._schedule.channels import with_full_channels
 from cudnn_fe._schedule.decompose import decomposed, has_meaning, rows_of_groups
 from cudnn_fe._schedule.depthwise import add_depthwise
 from cudnn_fe._schedule.dots import add_dots
@@ -37,8 +38,8 @@ def assign(ops: Sequence[Op], support: Support) -> list[Op]:
             core.matmul(op)
         elif op.tag == "MOE_GROUPED_MATMUL_BACKWARD" and support.is_readable(op) and not support.accepts(op):
             core.multiply_groups(*op.views)
-        elif not core.add_own(op) and not core.add_with_engine(op):
-            core.ops.append(op)  # it may still run within a fusion
+        elif not core.add_own(op):
+            core.add_for_cudnn(op)
         assigned += core.ops
         writers |= writers_of(core.ops)
     return assigned
@@ -58,6 +59,12 @@ class _Core(Emitter):
         if op.tag == "SDPA":
             return add_attention(self, self.support.placed)
         return op.tag == "CONV_FPROP" and add_depthwise(self, self.support.placed)
+
+    def add_for_cudnn(self, op: Op) -> None:
+        if op.tag == "CONV_FPROP" and self.support.is_readable(op):
+            op = with_full_channels(self, self.support.placed)
+        if not self.add_with_engine(op):
+            self.ops.append(op)  # it may still run within a fusion
 
     def matmul(self, op: Op) -> None:
         """Overrides become masks, since cuDNN honours them only within attention."""

@@ -24,6 +24,6 @@ def add_depthwise(e: Emitter, placed: PlacedGraph) -> bool:
         return False
     by_tap = e.copy(w, fresh(w.data_type, w.dim, [0, *range(len(w.dim) - 1, 0, -1)]))
     geometry = {"window": w.dim[2:], "stride": a.stride, "pre_padding": a.pre_padding, "dilation": a.dilation}
-    modes = {"resampling_mode": None, "padding_mode": PaddingMode.ZERO_PAD}
-    e.add("DEPTHWISE", [("x", x), ("w", by_tap)], [("y", y)], **geometry, **modes)
+    geometry |= {"resampling_mode": None, "padding_mode": PaddingMode.ZERO_PAD}
+    e.add("DEPTHWISE", [("x", x), ("w", by_tap)], [("y", y)], **geometry)
     return True

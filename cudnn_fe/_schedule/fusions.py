@@ -10,11 +10,13 @@ from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._backend.errors import NotSupportedError
 from cudnn_fe._schedule.operations import REALS, Neighbours, Op, pruned
 from cudnn_fe._schedule.parts import CudnnPart
+from cudnn_fe._schedule.precision import NARROW
 from cudnn_fe._schedule.reindex import carried
 from cudnn_fe._schedule.support import OWN_CORES, Support
 from cudnn_fe._schedule.views import COUNTER, View
 
 _LONGEST_PROLOGUE = 3
+_MOST_GELUS = 2048  # for each multiprocessor; of more, cuDNN's exact form takes longer than a kernel of ours
 
 
 def fuse(ops: Sequence[Op], support: Support, with_epilogues: bool) -> list[Op | CudnnPart]:
@@ -38,6 +40,7 @@ class _Fuser(Neighbours[Op]):
     def __init__(self, ops: Sequence[Op], support: Support) -> None:
         super().__init__(ops)
         self.support, self.allowed = support, support.allowed
+        self.most_gelus = _MOST_GELUS * support.placed.where.multiprocessors
         self.replaced: dict[Op, Op | CudnnPart | None] = {}
 
     def fuse(self, core: Op, with_epilogues: bool) -> None:
@@ -95,6 +98,8 @@ class _Fuser(Neighbours[Op]):
     def follower(self, x: View, scaled_axes: Sequence[int]) -> Op | None:
         (op,) = self.readers[x.memory]
         if op in self.replaced or not self.may_fuse(op, self.allowed.EPILOGUES):
+            return None
+        if op.options["mode"] is PointwiseMode.GELU_FWD and x.data_type in NARROW and x.elements > self.most_gelus:
             return None
         read, *others = {view for view in op.operands if view.memory is x.memory}
         if others or not read.elements == prod(x.dim) == prod(op.result.dim):

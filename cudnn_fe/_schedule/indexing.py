@@ -6,6 +6,7 @@ which has a `size` and a `step`. A SCATTER's result only counts positions, and `
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from cudnn_fe._backend.enums import DataType, ReductionMode
@@ -62,15 +63,19 @@ def arange(e: Emitter, ports: Named) -> Named:
 
 
 def pad(e: Emitter, ports: Named) -> Named:
-    x, y, value = ports["x"], ports["y"], e.origin.options.get("value", 0)
+    return {"y": padded(e, ports["x"], e.origin.options["widths"], e.origin.options.get("value", 0), ports["y"])}
+
+
+def padded(e: Emitter, x: View, widths: Sequence[tuple[int, int]], value: float, like: View) -> View:
+    """With the type and the order of axes of `like`."""
     border = number(value, DataType.INT64 if type(value) is int else DataType.DOUBLE)
-    for axis in y.order:
-        before, after = e.origin.options["widths"][axis]
+    for axis in like.order:
+        before, after = widths[axis]
         if before or after:
-            dims = [(*x.dim[:axis], size, *x.dim[axis + 1 :]) for size in (before, after, y.dim[axis])]
+            dims = [(*x.dim[:axis], size, *x.dim[axis + 1 :]) for size in (before, after, before + x.dim[axis] + after)]
             pieces = [piece for piece in (border.spread(dims[0]), x, border.spread(dims[1])) if piece.dim[axis]]
-            x = e.concatenate(pieces, fresh(y.data_type, dims[2], y.order), axis)
-    return {"y": x}
+            x = e.concatenate(pieces, fresh(like.data_type, dims[2], like.order), axis)
+    return x
 
 
 def argmax(e: Emitter, ports: Named) -> Named:

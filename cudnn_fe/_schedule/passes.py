@@ -15,6 +15,7 @@ from cudnn_fe._schedule.levels import levels_of
 from cudnn_fe._schedule.operations import Op, is_op, pruned, writers_of
 from cudnn_fe._schedule.parts import Part
 from cudnn_fe._schedule.products import fuse_products
+from cudnn_fe._schedule.staging import stage_inputs
 from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.translate import translate
 
@@ -29,7 +30,7 @@ class Schedule(NamedTuple):
 def schedule(support: Support, with_epilogues: bool = True) -> Schedule:
     ops = pruned(translate(support.placed.graph))
     ops = pruned(fold_batch_norms(ops))
-    ops = pruned(assign(choose_layouts(ops), support))
+    ops = stage_inputs(pruned(assign(choose_layouts(ops), support)))
     setup, call = split_off_constants(ops)
     # Apart, the kernels of the setup build in parallel, and equal ones once.
     return Schedule(_parts(setup, support, False, share_launches=False), _parts(call, support, with_epilogues))

@@ -214,11 +214,11 @@ class Trace:
             ratios = [options[name][number].as_integer_ratio() for name in ("window", "stride", "pre_padding")]
             taps = (options["dilation"][number], filters[0].stride[number + 2]) if filters else ()
             axes.append(loops.WindowAxis(_index(place), x.dim[number + 2], x.stride[number + 2], *ratios, *taps))
-        modes = options["resampling_mode"], options["padding_mode"]
+        mode, padding = options["resampling_mode"], options["padding_mode"]
         image = self._operand(x.memory), _index(views[0]), tuple(axes)
         types, gives_position = (options["compute_data_type"], y.data_type), op.outputs[0][0] == "index"
         weights = self._load(views[1]) if filters else None
-        return self._add(loops.Resample(*modes, *image, *types, gives_position, weights))
+        return self._add(loops.Resample(mode, padding, *image, *types, gives_position, weights))
 
     _depthwise = _resample
 

@@ -215,3 +215,17 @@ def test_a_loaded_plan_starts_from_the_saved_state_or_is_given_one():
 @pytest.mark.parametrize("seed", [1, 2, 4, 5])
 def test_random_graphs_on_the_gpu(seed):
     random_example(seed, 0).assert_right_on_gpu()
+
+
+def test_a_position_that_every_layer_reads_is_copied_once(device):
+    g, xp = fe.Graph(io_data_type="float16", device=device), pytest.importorskip("cupy") if device == 0 else np
+    position, x = g.tensor([1], data_type="int64"), g.tensor([1, 4])
+    caches = [xp.zeros((3, 4), np.float16) for _ in range(9)]
+    y = x
+    for cache in caches:
+        y = g.index_copy(g.state(cache), 0, position, y + 1)[2:] @ g.constant(np.eye(4, dtype=np.float16))
+    plan = g.compile([position, x], [y])
+    assert sum(any(memory.tensor is position for memory in part.reads) for part in scheduled(g).call) == 1
+    if device == 0:
+        assert plan(xp.array([2]), xp.ones((1, 4), np.float16)).tolist() == [[10] * 4]
+        assert [cache[:, 0].tolist() for cache in caches] == [[0, 0, count] for count in range(2, 11)]

@@ -160,7 +160,7 @@ def convolutions(x, w, bias):
         *(F.conv2d(x, w[:, :1], bias, padding=1, groups=8), F.conv2d(x, w[:, :4], groups=2), F.conv2d(x[0], w[:5])),
         *(F.conv2d(x[:, :3], w[:, :3], bias, 2, 1), F.conv2d(x[:, :3], w[:, :3], bias, 3)),
         F.conv1d(x[:, :, 0], w[:, :, 0]),
-        *(F.conv2d(x[:, :3, :8, :10], w[:, :3, :, :size], bias, 2, (size, 0)) for size in (1, 2, 3)),
+        *(F.conv2d(x[:, :3, :8, :10], w[:, :3].repeat(1, 1, 2, 2), bias, 2, (size, 0)) for size in (1, 2)),
         *(F.conv3d(x[:, :, None], w[:, :, None]), F.conv_transpose2d(x, w, bias, 2, 1, output_padding=1)),
     ]  # fmt: skip
 

@@ -17,7 +17,6 @@ Formula = Callable[..., Any]
 
 # cuDNN can apply these to the result of a product before it is stored.
 _EPILOGUES: dict[Any, Formula] = {
-    aten.gelu.default: lambda g, x, approximate: g.gelu_approx_tanh(x) if approximate == "tanh" else g.gelu(x),
     aten.leaky_relu.default: lambda g, x, slope: g.relu(x, relu_lower_clip_slope=float(slope)),
     aten.sigmoid.default: lambda g, x: g.sigmoid(x),
     aten.silu.default: lambda g, x: g.silu(x),
@@ -110,6 +109,12 @@ for _operation, _formula in _COMPARISONS.items():
     converts(_operation.Tensor, _operation.Scalar, takes_constants=True)(_comparison(_formula))
 for _operations, _formula in _LOGIC.items():
     converts(*_operations)(_logic(_formula))
+
+
+@converts(aten.gelu.default, is_epilogue=True)
+def gelu(c: Context, x: Tensor, approximate: str) -> Tensor:
+    """The exact one may get a kernel of its own, which then reads 16 bits."""
+    return c.g.gelu_approx_tanh(x) if approximate == "tanh" else c.g.gelu(c.cast(x, c.dtype))
 
 
 @converts(aten.add.Tensor, aten.add.Scalar, takes_constants=True, is_epilogue=True)

@@ -65,10 +65,7 @@ def convolution(
         y = (x.flatten(1) @ w.flatten(1).T).reshape(shape)  # of single pixels, as in squeeze and excitation
     elif has_odd_channels and x.ndim == 4 and (*stride, *padding, *dilation) == (*w.shape[2:], 0, 0, 1, 1):
         y = _product_of_patches(c, x, w)
-    elif has_odd_channels and x.ndim == 4 and _is_stem(x, stride, dilation):
-        y = _convolution_of_squares(c, x, w, padding, shape)
     else:
-        x, w = (_filled_up(c, z, 1) for z in (x, w)) if has_odd_channels else (x, w)
         y = c.g.conv_fprop(x, w, padding=padding, stride=stride, dilation=dilation)
     return y if bias is None else y + bias.reshape(1, -1, *[1] * (len(shape) - 2))
 
@@ -81,25 +78,6 @@ def _product_of_patches(c: Context, x: Tensor, w: Tensor) -> Tensor:
     patches = windows.permute(0, 2, 4, 3, 5, 1).reshape(batch, rows, columns, -1)
     filters = w.permute(0, 2, 3, 1).reshape(count, -1)
     return (_filled_up(c, patches, 3) @ _filled_up(c, filters, 1).T).permute(0, 3, 1, 2)
-
-
-def _is_stem(x: Tensor, stride: Sizes, dilation: Sizes) -> bool:
-    return x.shape[1] < _VECTOR and (*stride, *dilation) == (2, 2, 1, 1) and not (x.shape[2] % 2 or x.shape[3] % 2)
-
-
-def _convolution_of_squares(c: Context, x: Tensor, w: Tensor, padding: Sizes, shape: Sizes) -> Tensor:
-    """Each square of 2 x 2 pixels becomes one, with four times the channels. A tap takes as long however few it has."""
-
-    def by_squares(z: Tensor) -> Tensor:
-        count, channels, height, width = z.shape
-        squares = z.reshape(count, channels, height // 2, 2, width // 2, 2).permute(0, 2, 4, 3, 5, 1)
-        return _filled_up(c, squares.flatten(3), 3).permute(0, 3, 1, 2)
-
-    borders = [(before % 2, (before + size) % 2) for before, size in zip(padding, w.shape[2:], strict=True)]
-    x, w = by_squares(x), by_squares(c.g.pad(w, [(0, 0), (0, 0), *borders]))
-    before = [-(size // -2) for size in padding]
-    after = [shape[axis] - 1 + w.shape[axis] - x.shape[axis] - before[axis - 2] for axis in (2, 3)]
-    return c.g.conv_fprop(x, w, pre_padding=before, post_padding=after)
 
 
 def _filled_up(c: Context, x: Tensor, axis: int) -> Tensor:
