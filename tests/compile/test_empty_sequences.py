@@ -73,7 +73,7 @@ def test_other_forms_get_it_too(c):
 
 
 def test_later_parts_wait_for_it():
-    plan = attention(then=lambda g, o: g.abs(o)).compile()
+    plan = attention(rows=1200, then=lambda g, o: g.abs(o)).compile()
     assert [step.after for step in plan._contents.compiled.step_graph.steps] == [(), (0,), (1,)]
     assert is_filled(fe.Plan.from_bytes(plan.to_bytes(), device=profile()))
 
