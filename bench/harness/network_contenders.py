@@ -44,6 +44,8 @@ class Contest:
                 self.contenders[way] = self._contender(way)
             except Exception as error:  # its tests fail alone
                 self.contenders[way] = error
+        del self.exact
+        torch.cuda.empty_cache()
 
     def __getitem__(self, way):
         if isinstance(contender := self.contenders[way], Exception):

@@ -25,6 +25,7 @@ WAVES = (
 PARTS = tuple(part for wave in WAVES for part in wave)
 PROCESSES = {"pytorch": 16, "decode": 11}  # that share out a part's networks, since each compiles for a minute
 SAVING_SECONDS = 5
+PREPARED, ENDED = "prepared", "ended"
 FOLDER = Path(__file__).resolve().parent.parent / "parts"
 
 
@@ -45,7 +46,7 @@ class Plugin:
     def pytest_runtest_call(self) -> None:
         """By now the module's fixtures have done the preparing."""
         if not self.has_turn:
-            self.runner.send("prepared")
+            self.runner.send(PREPARED)
             self.runner.recv()
             self.has_turn = True
 
@@ -68,7 +69,12 @@ class Plugin:
 
 def run_part(module: Path, raw: Path, commit: str, only: str, runner: Connection, share: slice) -> None:
     quiet = ["-q", "--tb=short", "--disable-warnings", "--benchmark-quiet", "-p", "no:cacheprovider"]
-    sys.exit(pytest.main([str(module), "-k", only, f"--benchmark-json={raw}", *quiet], [Plugin(runner, commit, share)]))
+    pytest.main([str(module), "-k", only, f"--benchmark-json={raw}", *quiet], [Plugin(runner, commit, share)])
+    sys.stdout.flush()
+    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
+        runner.send(ENDED)
+        while True:  # until the wave is over, since a process takes seconds to end, and would disturb the next
+            runner.recv()
 
 
 def run_in_turns(
@@ -114,21 +120,30 @@ def _run_wave(parts: Sequence[str], results: Path, commit: str, only: str, timeo
             print(f"\n{part}, from {time.monotonic() - start:.0f} s", flush=True)
             with contextlib.suppress(ConnectionError):  # the part has ended, and has said why
                 pipe.send("your turn")
-            process.join(timeout)
-            if process.is_alive():
+            if not _ends_within(pipe, timeout):
                 print(f"{part} did not end in {timeout:g} s", flush=True)
                 os.kill(cast(int, process.pid), signal.SIGINT)  # pytest then saves what it has measured
-                process.join(SAVING_SECONDS)
+                _ends_within(pipe, SAVING_SECONDS)
                 process.kill()
     except KeyboardInterrupt:  # which has reached the parts too
         deadline = time.monotonic() + SAVING_SECONDS
-        for process, _ in started.values():
-            process.join(max(0, deadline - time.monotonic()))
+        for _, pipe in started.values():
+            _ends_within(pipe, max(0, deadline - time.monotonic()))
         return False
     finally:
         for process, _ in started.values():
             process.kill()
+        for process, _ in started.values():
             process.join()
+    return True
+
+
+def _ends_within(pipe: Connection, seconds: float) -> bool:
+    with contextlib.suppress(EOFError, ConnectionError):  # a crash is an end too
+        while pipe.poll(seconds):
+            if pipe.recv() == ENDED:
+                return True
+        return False
     return True
 
 

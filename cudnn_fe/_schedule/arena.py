@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
-from cudnn_fe._schedule.parts import Part
+from cudnn_fe._schedule.parts import CudnnPart, Part
+from cudnn_fe._schedule.support import OWN_CORES
 from cudnn_fe._schedule.views import Memory
 
 _MOST_CANDIDATES = 64  # blocks that are looked at for one intermediate
@@ -23,6 +24,12 @@ class _Block:
     size: int
     users: int
     offset: int = 0
+
+
+def _opening(parts: Sequence[Part]) -> int:
+    """How many kernels of ours come before cuDNN's first. They run in turn, since a branch costs more than most do."""
+    has_cores = any(isinstance(x, CudnnPart) or any(op.tag in OWN_CORES for op in x.ops) for x in parts)
+    return next((index for index, x in enumerate(parts) if isinstance(x, CudnnPart)), len(parts)) if has_cores else 0
 
 
 class Arena:
@@ -37,9 +44,11 @@ class Arena:
         writers: dict[Memory, list[int]] = defaultdict(list)  # the pieces of a concatenation may have one each
         readers: dict[Memory, list[int]] = defaultdict(list)
         users: dict[Memory, int] = defaultdict(int)
+        opening = _opening(parts)
         for index, part in enumerate(parts):
             after, done = [], 0
             sources = {x for memory in part.reads for x in writers[memory]}
+            sources.update(range(min(index, opening))[-1:])
             for old in filter(None, (x.previous for x in part.writes)):
                 sources.update(writers[old], readers[old])
             for source in sorted(sources, reverse=True):

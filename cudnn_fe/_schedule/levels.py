@@ -9,6 +9,8 @@ from cudnn_fe._schedule.operations import Op, overwriters_of, readers_of, writer
 from cudnn_fe._schedule.parts import Part
 from cudnn_fe._schedule.views import Memory
 
+_SMALL_BYTES = 1 << 16
+
 
 @dataclass
 class Level:
@@ -29,11 +31,11 @@ def levels_of(works: Sequence[Op | Part]) -> list[Level]:
             users = [x for x in (*readers[old], writers.get(old)) if x is not None and x is not work]
             earliest = max([earliest, *(places[x] + isinstance(x, Op) for x in users)])
         places[work] = earliest + isinstance(work, Part)
-    # An operation moves down to the kernel that reads it. Work on arguments alone waits for its core, to save memory.
+    # An operation moves down to the kernel that reads it. Large work on arguments waits for its core, to save memory.
     for work in reversed(works):
         if isinstance(work, Op) and work.result.memory.is_intermediate:
             own = readers[work.result.memory]
-            if places[work] == 0 or all(isinstance(x, Op) for x in own):
+            if (places[work] == 0 and work.result.memory.size > _SMALL_BYTES) or all(isinstance(x, Op) for x in own):
                 writes = {overwriters[x] for x in work.reads + work.writes if x in overwriters} - {work}
                 places[work] = min(places[x] - (isinstance(x, Part) or x in writes) for x in (*own, *writes))
     levels = [Level() for _ in range(max(places.values(), default=-1) + 1)]

@@ -214,7 +214,7 @@ def test_compat_writes_only_what_its_overrides_cover(newer, since):
     o, _ = g.sdpa(q, k, v, attn_scale=0.125, use_causal_mask=True, generate_stats=False)
     o.set_output(True).set_dim(q.get_dim()).set_stride(q.get_stride()).set_uid(4)
     g.build([compat.heur_mode.A])
-    whole = fe.Graph(io_data_type=HALF).tensor(*largest[0])
+    whole = fe.Graph().tensor(*largest[0], HALF)
     for sizes in OFF_THE_TILE:
         model = attention(0, "causal", *sizes)
         model.validate()

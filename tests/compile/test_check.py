@@ -356,3 +356,12 @@ def test_large_parts_that_are_checked_side_by_side_leave_a_capture_intact():
         stream.end_capture().launch()
     stream.synchronize()
     assert x.tolist() == [2] * 4
+
+
+@pytest.mark.cudnn
+def test_what_a_modifier_selects_for_hidden_scores_hides_them():
+    """cuDNN skips the tiles beyond the diagonal, whatever they would have been filled with."""
+    selected = attention_cases.define(attention_cases.Case(s_q=40, s_kv=40, modifier="causal"), profile())[0]
+    selected.validate()
+    (fill,) = (x for x in selected.tensors if x.name == "captured")
+    assert Expectation(place(selected))._data.read(fill, whole(fill)).item() < -1e4

@@ -62,7 +62,7 @@ def engines_of(g):
 @pytest.mark.parametrize("name", CASES)
 def test_the_check_rejects_the_wrong_engines_and_no_others(device, name, caplog):
     (g, given), verdicts = CASES[name](device), {}
-    with faults._switched_off(*HARMLESS):
+    with faults._switched_off(*HARMLESS, "matmul_overrides"):  # whose masks no engine of 9.29 compiles
         for engine, knobs in engines_of(g).items():
             try:
                 unchecked = g.compile(engine=engine, knobs=knobs, check=False)

@@ -17,7 +17,7 @@ from cudnn_fe.reference._types import Array
 _MOST_KEYS = 1100  # of a sequence whose length we choose: more than any tile, and a multiple of none
 _OF_QUERIES = ("Q", "O", "dO", "dQ", "Stats", "Max", "Sum_exp")
 _OF_KEYS = ("K", "V", "dK", "dV")
-_DRAWN_SCALE = 0.75
+_DRAWN_SCALE, _HIDDEN = 0.75, -30000.0
 # Each pair is reciprocal, since some engines take it to be.
 _FIXED = {"Scale_S": 64.0, "Descale_S": 1 / 64, "Scale_dP": 16.0, "Descale_dP": 1 / 16}
 _FIXED |= {"Attn_scale": _DRAWN_SCALE, "Dropout_scale": 1.25, "Dropout_scale_inv": 0.8}
@@ -39,6 +39,7 @@ class Sequences:
         self.lengths: dict[Tensor_attributes, Array] = {}
         self.most_keys: int | None = None
         self.values |= {x: value for name, value in _FIXED.items() if (x := self._given(name))}
+        self.values |= dict.fromkeys(self._fills(a), _HIDDEN)
         self._choose_lengths(a)
         for name in "KV":
             if table := self._given(f"Page_table_{name}"):
@@ -57,6 +58,13 @@ class Sequences:
 
     def _given(self, port: str) -> Any:
         return getattr(self._node.declared, port, None) or getattr(self._node.attributes, port, None)
+
+    def _fills(self, a: Any) -> list[Tensor_attributes]:
+        """The values that a score modifier selects in the place of scores. Engines take them to hide whole tiles."""
+        captured = self._given("Score_mod_inputs") or ()
+        steps = a.score_mod[0] if getattr(a, "score_mod", None) else ()
+        chosen = {x for mode, _, _, operands, _ in steps if mode == "BINARY_SELECT" for x in operands[:2]}
+        return [x for place, x in enumerate(captured) if place in chosen and set(x.dim) == {1}]
 
     def _choose_lengths(self, a: Any) -> None:
         of_queries, of_keys = (self._given(f"SEQ_LEN_{x}") or self._given(f"CU_SEQ_LEN_{x}") for x in ("Q", "KV"))
