@@ -17,7 +17,7 @@ MARK = "<!-- The rest is written by tools/operations.py. -->\n"
 
 _ALONE, _ATTENTION = "alone or fused", "within attention"
 _OURS = "in [our kernels](indexing.md) only"
-_ONLY_OURS = "**not run**: `compile` gives it to our kernels, with any cuDNN, and those were tested on the host"
+_ONLY_OURS = "in our kernels only, with any cuDNN"
 _BLACKWELL = "**not run**: only built, for sm100, with cuDNN 9.29"
 # The pattern in which each operation ran on a Hopper GPU. A new operation must say.
 RAN = {
@@ -42,19 +42,19 @@ RAN = {
     "MATMUL": _ALONE,
     "MATMUL_FP8": "alone",
     "MOE_GROUPED_MATMUL": "alone or after dequantizing; SCATTER has no engine",
-    "MOE_GROUPED_MATMUL_BACKWARD": "**not run**: its engine needs CUDA 13; `compile` has a slower way for any cuDNN",
+    "MOE_GROUPED_MATMUL_BACKWARD": "as masked products; its own engine, which needs cuBLASLt 13.5, was **not run**",
     "PAGED_CACHE_LOAD": _ATTENTION,
     "POINTWISE": _ALONE,
-    "REDUCTION": "alone, or last in a fusion; groups were **not run**",
+    "REDUCTION": "alone, or last in a fusion; groups in our kernels only",
     "RESAMPLE": "alone",
-    "RESHAPE": "on an input, or within attention; LOGICAL was **not run**",
+    "RESHAPE": "on an input, or within attention; LOGICAL in our kernels only",
     "RMSNORM": "alone",
     "RMSNORM_BACKWARD": "alone",
     "RNG": _ATTENTION,
     "SDPA": "alone",
     "SDPA_BACKWARD": "alone",
     "SDPA_FP8_BACKWARD": "alone; a sink was **not run**",
-    "SLICE": "on an input; steps were **not run**",
+    "SLICE": "on an input; steps in our kernels only",
     "SOFTMAX": _ATTENTION,
     **dict.fromkeys(("ROPE", "ROPE_BACKWARD", "TRANSPOSE"), _ONLY_OURS),
     **dict.fromkeys(("SDPA_MXFP8", "SDPA_MXFP8_BACKWARD"), _BLACKWELL),

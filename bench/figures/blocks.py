@@ -68,6 +68,8 @@ def origins(record: Record) -> str:
 
 
 HEADLINES = {
+    "PyTorch models, against the better of a CUDA graph and Inductor": ["modules against the better rival"],
+    "a language model's step, against the same": [f"a step of {x} against the better rival" for x in ("135M", "1B")],
     "the host's time for `call.launch()`, against the peer": ["bound.launch() against the peer"],
     "for `plan.execute`, with new arrays or the same ones": [
         "plan.execute, rotating, against the peer",
@@ -223,6 +225,7 @@ BLOCKS: dict[str, Block] = {
         grid("Ours / PyTorch / `torch.compile`, by clients", *map(server, ("ours", "PyTorch", "torch.compile"))),
         ratio_table(ratios.SERVER),
     ),
+    "cluster": grid("A request, milliseconds", ways("a request, ms", {x: x for x in ("alone", "through Ray")})),
     "growth": together(
         grid("Compiling, milliseconds", ways("compiling", LAYERS), unit=MILLISECONDS),
         grid("Describing, microseconds", ways("describing", NODES)),

@@ -21,6 +21,7 @@ WAVES = (
     ("calls", "compat", "builds", "check", "import", "models", "growth", "kernels"),
     ("pytorch",),
     ("decode", "generate", "server"),
+    ("cluster",),
 )
 PARTS = tuple(part for wave in WAVES for part in wave)
 PROCESSES = {"pytorch": 16, "decode": 11}  # that share out a part's networks, since each compiles for a minute

@@ -25,7 +25,7 @@ def test_the_command_finds_the_cat(tmp_path):
     options = ["--model", FOLDER, "--labels", FOLDER] if FOLDER else []
     lines = output_of(start_python(tmp_path, resnet18.__file__, *options)).splitlines()
     print(*lines, sep="\n")
-    assert "launched by replay;" in lines[0] or (lines[0].startswith("No GPU") and "23 parts" in lines[1])
+    assert "launched by replay;" in lines[0] or (lines[0].startswith("No GPU") and "24 parts" in lines[1])
     assert lines[-5].endswith(("cat", "tabby"))
 
 
