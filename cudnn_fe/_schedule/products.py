@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from math import prod
 from typing import TypeGuard
@@ -62,7 +62,7 @@ class _Fuser(Neighbours[Op | Part]):
         later = [x for op in ops for x in outside[op]] + [self.overwriters[x] for x in loaded if x in self.overwriters]
         if not loaded.isdisjoint(writers) or any(self.places[x] <= last for x in later):
             return None
-        if not _multiply_once(traces, product):
+        if not _multiply_once(traces, product) or _may_write_over_an_input(ops, traces):
             return None
         self.taken.update(ops)
         return ops, traces
@@ -93,13 +93,14 @@ class _Fuser(Neighbours[Op | Part]):
             waiting.update(self.readers[op.result.memory])
 
     def _fan(self, product: Op) -> list[Op]:
-        """It, and what follows from it element by element, up to the writes to a state."""
+        """It, and what follows from it element by element, up to the first write to each state."""
         ops: list[Op] = []
         waiting: set[Op | Part] = {product}
         while waiting and len(ops) < _LARGEST_FAN:
             waiting.remove(op := min(waiting, key=self.places.__getitem__))
             if is_op(op, "SCATTER") and op not in self.taken and _writes_a_state(op):
-                ops.append(op)
+                if op.result.memory.previous not in writers_of(ops):  # a kernel's stores have no order
+                    ops.append(op)
             elif op is product or self._is_free(op, "POINTWISE", "CONCATENATE"):
                 ops.append(op)
                 waiting.update(self.readers[op.result.memory])
@@ -128,6 +129,14 @@ def _writes_a_state(scatter: Op) -> bool:
     """And not a copy that was made for it."""
     tensor = scatter.result.memory.tensor
     return tensor is not None and Storage(tensor).is_state
+
+
+def _may_write_over_an_input(ops: Sequence[Op], traces: Sequence[Trace]) -> bool:
+    """A caller may put a pointwise output in the place of an input, which another loop would still be reading."""
+    outputs = [op.result for op in ops if op.tag == "POINTWISE" and not op.result.memory.is_intermediate]
+    loads = Counter(x for loop in traces for x in loop.loaded if not (x.is_intermediate or x.is_frozen or x.is_folded))
+    factors = ops[0].reads  # which no output may overlap
+    return any(x.elements >= y.elements for x in loads if loads[x] > 1 and x not in factors for y in outputs)
 
 
 def _traced(ops: Sequence[Op]) -> Trace | None:

@@ -14,17 +14,20 @@ _MANY_READERS, _MOST_BYTES = 8, 1 << 16
 
 
 def stage_inputs(ops: Sequence[Op]) -> list[Op]:
-    readers = Counter(x.memory for op in ops if op.tag in _ONE_LAUNCH_EACH for x in op.operands)
+    launches = [op for op in ops if op.tag in _ONE_LAUNCH_EACH]
+    readers = Counter(x.memory for op in launches for x in op.operands)
     written = writers_of(ops)
     wanted = {x for x, count in readers.items() if count >= _MANY_READERS and x not in written and _is_small_input(x)}
     copies: dict[Memory, Memory] = {}
     staged: list[Op] = []
     for op in ops:
-        e = Emitter(op)
         for old in (x for x in op.reads if x in wanted and x not in copies):
+            # The copy counts to a node that does not work in place, so its kernel may write no output over the input.
+            e = Emitter(next(x for x in launches if old in x.reads))
             copies[old] = Memory(old.data_type, old.elements)
             e.copy(*(View(x, (old.elements,), (1,)) for x in (old, copies[old])))
-        staged += [*e.ops, op.on([x._replace(memory=copies.get(x.memory, x.memory)) for x in op.views])]
+            staged += e.ops
+        staged.append(op.on([x._replace(memory=copies.get(x.memory, x.memory)) for x in op.views]))
     return staged
 
 

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from interpreter import scheduled
 from support import FLOAT, HALF, assert_close, from_gpu, nhwc, profile, random_inputs, to_gpu
 
 import cudnn_fe as fe
@@ -152,6 +153,30 @@ def test_arrays_may_interleave_and_slices_leave_room():
 def test_a_piece_of_a_concatenation_may_lie_in_its_place(promise):
     plan = compiled(ROWS, lambda g, x: g.concatenate([g.exp(x), x], axis=0, **promise))
     assert [is_accepted(plan.execute, *over_first_input(plan, x)) for x in (-2048, -1024)] == [True, False]
+
+
+def beside_a_concatenation_of_channels(g, x):
+    product = g.linear(g.tensor(ROWS), g.tensor([192, 64]))
+    return product[:, :64] + x, product[:, 64:128] * x, g.concatenate([product[:, 160:], product[:, 128:160]], axis=1)
+
+
+def beside_a_copy_for_all_layers(g, x):
+    y, q = x + 1, g.tensor([1, 1, *ROWS])
+    for _ in range(8):
+        q = g.sdpa(q, g.tensor([1, 1, 64, 64]), g.tensor([1, 1, 64, 64]), bias=x)[0]
+    return y, q
+
+
+@pytest.mark.cudnn
+@pytest.mark.parametrize("define", [beside_a_concatenation_of_channels, beside_a_copy_for_all_layers])
+def test_no_loop_writes_over_what_another_of_its_kernel_reads(define):
+    g = fe.Graph(io_data_type=HALF, device=profile())
+    y, *others = define(g, x := g.tensor(ROWS, [128, 1]))
+    plan = g.compile(outputs=[y.set_stride([128, 1]), *others])
+    (part,) = (part for part in scheduled(g).call if any(memory.tensor is x for memory in part.reads))
+    operand = [memory.tensor is x for memory in part.reads].index(True)
+    readers = [any(getattr(value, "operand", None) == operand for value in loop.values) for loop in part.kernel.loops]
+    assert sum(readers) == 1 or not is_accepted(plan.execute, *over_first_input(plan))
 
 
 @pytest.mark.cudnn

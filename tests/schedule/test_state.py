@@ -32,6 +32,14 @@ def test_a_write_visits_only_what_it_writes():
     assert [np.prod(loop.dim) for loop in part.kernel.loops] == [16] and not Arena([part], [0]).size
 
 
+def test_two_writes_of_one_product_to_one_state_keep_their_order():
+    e = Example()
+    state, rows = e.state([8, 16], HALF), e.g.linear(e.input([2, 8], HALF), e.input([32, 8], HALF))
+    for source in (rows[:, :16], rows[:, 16:]):
+        write_rows(e, state, source)
+    assert max(sum(bool(x.previous) for x in part.writes) for part in checked(e, [])) == 1
+
+
 def test_work_on_the_old_values_is_not_repeated_after_the_write():
     e = Example()
     state = e.state([8, 8])
