@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from itertools import permutations
 from math import prod
 from typing import TypeGuard
 
@@ -134,9 +135,12 @@ def _writes_a_state(scatter: Op) -> bool:
 def _may_write_over_an_input(ops: Sequence[Op], traces: Sequence[Trace]) -> bool:
     """A caller may put a pointwise output in the place of an input, which another loop would still be reading."""
     outputs = [op.result for op in ops if op.tag == "POINTWISE" and not op.result.memory.is_intermediate]
-    loads = Counter(x for loop in traces for x in loop.loaded if not (x.is_intermediate or x.is_frozen or x.is_folded))
-    factors = ops[0].reads  # which no output may overlap
-    return any(x.elements >= y.elements for x in loads if loads[x] > 1 and x not in factors for y in outputs)
+    for writer, reader in permutations(traces, 2):
+        inputs = {x for x in reader.loaded if not (x.is_intermediate or x.is_frozen or x.is_folded)}
+        inputs -= set(ops[0].reads)  # no output may overlap a factor anyway
+        if any(x.elements >= y.elements for y in outputs if y.memory in writer.visited for x in inputs):
+            return True
+    return False
 
 
 def _traced(ops: Sequence[Op]) -> Trace | None:

@@ -160,6 +160,12 @@ def beside_a_concatenation_of_channels(g, x):
     return product[:, :64] + x, product[:, 64:128] * x, g.concatenate([product[:, 160:], product[:, 128:160]], axis=1)
 
 
+def beside_a_sum_of_more_channels(g, x):
+    product = g.linear(g.tensor(ROWS), g.tensor([256, 64]))
+    first, turned = product[:, :64], g.concatenate([product[:, 160:192], product[:, 128:160]], axis=1)
+    return g.neg(first), first * x + product[:, 64:128], turned
+
+
 def beside_a_copy_for_all_layers(g, x):
     y, q = x + 1, g.tensor([1, 1, *ROWS])
     for _ in range(8):
@@ -168,15 +174,18 @@ def beside_a_copy_for_all_layers(g, x):
 
 
 @pytest.mark.cudnn
-@pytest.mark.parametrize("define", [beside_a_concatenation_of_channels, beside_a_copy_for_all_layers])
+@pytest.mark.parametrize(
+    "define", [beside_a_concatenation_of_channels, beside_a_sum_of_more_channels, beside_a_copy_for_all_layers]
+)
 def test_no_loop_writes_over_what_another_of_its_kernel_reads(define):
     g = fe.Graph(io_data_type=HALF, device=profile())
-    y, *others = define(g, x := g.tensor(ROWS, [128, 1]))
-    plan = g.compile(outputs=[y.set_stride([128, 1]), *others])
+    y, *rest = define(g, x := g.tensor(ROWS, [128, 1]))
+    plan = g.compile(outputs=[y.set_stride([128, 1]), *rest])
     (part,) = (part for part in scheduled(g).call if any(memory.tensor is x for memory in part.reads))
-    operand = [memory.tensor is x for memory in part.reads].index(True)
-    readers = [any(getattr(value, "operand", None) == operand for value in loop.values) for loop in part.kernel.loops]
-    assert sum(readers) == 1 or not is_accepted(plan.execute, *over_first_input(plan))
+    operands = {memory.tensor: number for number, memory in enumerate(part.reads + part.writes)}
+    others = [loop for loop in part.kernel.loops if all(store.operand != operands[y] for store in loop.stores)]
+    races = any(getattr(value, "operand", None) == operands[x] for loop in others for value in loop.values)
+    assert not (races and is_accepted(plan.execute, *over_first_input(plan)))
 
 
 @pytest.mark.cudnn
