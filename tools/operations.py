@@ -53,7 +53,7 @@ RAN = {
     "RNG": _ATTENTION,
     "SDPA": "alone",
     "SDPA_BACKWARD": "alone",
-    "SDPA_FP8_BACKWARD": "alone; a sink was **not run**",
+    "SDPA_FP8_BACKWARD": "alone",
     "SLICE": "on an input; steps in our kernels only",
     "SOFTMAX": _ATTENTION,
     **dict.fromkeys(("ROPE", "ROPE_BACKWARD", "TRANSPOSE"), _ONLY_OURS),

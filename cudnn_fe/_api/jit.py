@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from functools import partial, update_wrapper
 
 from cudnn_fe._api.graph import Graph, Plan
@@ -16,9 +15,8 @@ from cudnn_fe._compile.compiled import PlanContents
 from cudnn_fe._compile.fusions import build_fusion
 from cudnn_fe._compile.options import checked_options
 from cudnn_fe._compile.placing import place
-from cudnn_fe._compile.ragged import as_ragged
+from cudnn_fe._compile.ragged import Room, as_ragged, bucket_of
 from cudnn_fe._compile.reshaping import may_adapt, reshaped
-from cudnn_fe._cudnn.overridable import is_overridable_attention
 from cudnn_fe._graph.builder import definition_of
 from cudnn_fe._graph.layout import order_of
 from cudnn_fe._graph.tensor import Tensor_attributes
@@ -35,7 +33,6 @@ if TYPE_CHECKING:
 
     Traced = tuple[Graph, list[Tensor_attributes], list[Tensor_attributes]]
 
-_SMALLEST_BUCKET = 16
 _GRAPH_SETTINGS = ("io_data_type", "intermediate_data_type", "compute_data_type", "device", "sm_count")
 
 
@@ -114,13 +111,9 @@ class Function(Dispatcher):
     def _shared_plan(self, arguments: tuple[Any, ...]) -> Plan:
         g, inputs, outputs = self._trace(arguments, dynamic_shapes=True)
         wanted = place(g, self._checked.check)
-        # Ragged attention serves other lengths without cuDNN's help, but only overrides serve another batch.
-        batch_varies = any(axis % len(x.dim) == 0 for x in inputs for axis in self._varying.get(x.name, ()))
-        compiled = None
-        if batch_varies and is_overridable_attention(wanted):
-            with suppress(NotSupportedError):
-                compiled = self._from_bucket(arguments, wanted)
-        compiled = compiled or as_ragged(wanted, self._checked, bucket_of) or self._from_bucket(arguments, wanted)
+        batches = [x.dim[0] for x in inputs if any(not axis % len(x.dim) for axis in self._varying.get(x.name, ()))]
+        room = Room(bucket_of(max(batches, default=1)))
+        compiled = as_ragged(wanted, self._checked, room) or self._from_bucket(arguments, wanted)
         inputs, outputs = call_order(wanted, inputs, outputs)
         definition_of(g).freeze()
         return Plan(PlanContents(wanted, compiled, inputs, outputs, self._options.get("replay"), self._checked))
@@ -160,8 +153,3 @@ class Function(Dispatcher):
         outputs = [x.set_output(True) for x in list_of(results, (Tensor_attributes,), "what the function returns")]
         g.validate()
         return g, inputs, outputs
-
-
-def bucket_of(size: int) -> int:
-    """Size 1 stands alone: it broadcasts, and one query gets other kernels than many."""
-    return size if size == 1 else max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())

@@ -1,12 +1,13 @@
-"""Attention at any length up to a bucket's, as ragged attention whose lengths and offsets the plan holds.
+"""Attention at any batch and lengths up to a bucket's, as ragged attention whose lengths and offsets the plan holds.
 
-cuDNN 9.19 builds a dense attention plan around its lengths and strides, but a ragged one reads them from memory.
+cuDNN builds a dense attention plan around its lengths and strides, but a ragged one reads them from memory.
 """
 
 from __future__ import annotations
 
 import struct
 from copy import copy
+from typing import NamedTuple
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._compile.compiled import CompiledGraph
@@ -19,18 +20,30 @@ from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, Source
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from cudnn_fe._compile.options import CompileOptions
     from cudnn_fe._graph.tensor import Tensor_attributes
 
+_SMALLEST_BUCKET = 16
 _SEQUENCES = ("Q", "K", "V", "O")
 _OPTIONS = "causal_mask causal_mask_bottom_right diagonal_alignment left_bound right_bound generate_stats".split()
 _UNDERSTOOD = {*_SEQUENCES, *_OPTIONS, "Attn_scale", "mma_core_mode", "implementation", "compute_data_type", "name"}
 
 
-def as_ragged(placed: PlacedGraph, options: CompileOptions, bucket_of: Callable[[int], int]) -> CompiledGraph | None:
-    """A build of the placed from one that other lengths share, or None unless it is plain attention alone."""
+class Room(NamedTuple):
+    """The least sizes to build for. A larger length is rounded up to its bucket."""
+
+    batch: int = 1
+    queries: int = 1
+    keys: int = 1
+
+
+def bucket_of(size: int) -> int:
+    """Size 1 stands alone: it broadcasts, and one query gets other kernels than many."""
+    return size if size == 1 else max(_SMALLEST_BUCKET, 1 << (size - 1).bit_length())
+
+
+def as_ragged(placed: PlacedGraph, options: CompileOptions, room: Room) -> CompiledGraph | None:
+    """A build of the graph from one that other sizes share, or None unless it is plain attention alone."""
     node, *others = placed.definition.nodes
     given = {field.name for field, _ in given_fields(node.declared)}
     if others or node.operation.tag != "SDPA" or not given <= _UNDERSTOOD or options.autotune:
@@ -42,6 +55,7 @@ def as_ragged(placed: PlacedGraph, options: CompileOptions, bucket_of: Callable[
     folds = any(min(x.dim[1:3]) > 1 and x.stride[1] == x.dim[2] * x.stride[2] for x in tensors.values())
     batch, heads = tensors["Q"].dim[:2]
     sequences = [(b, h) for b in range(batch) for h in range(heads if folds else 1)]
+    spare = max(room.batch - batch, 0) * len(sequences) // batch  # sequences, which are empty
 
     g, attributes = Subgraph().set_intermediate_data_type(node.context.intermediate_data_type), copy(node.declared)
     stands_for: dict[Tensor_attributes, Tensor_attributes | bytes] = {}
@@ -58,8 +72,9 @@ def as_ragged(placed: PlacedGraph, options: CompileOptions, bucket_of: Callable[
         starts = [b * x.stride[0] + h // (heads // own_heads) * x.stride[1] for b, h in sequences]
         if not token or any(start % token for start in starts):  # some kernels count offsets in tokens
             return None
-        offsets = held([*starts, starts[-1] + length * token], DataType.INT64)
-        dim = (len(sequences), kept, bucket_of(length), size)
+        offsets = held(starts + [starts[-1] + length * token] * (spare + 1), DataType.INT64)
+        least = 1 if length == 1 else room.queries if port in "QO" else room.keys
+        dim = (len(sequences) + spare, kept, bucket_of(max(length, least)), size)
         stride = (max(dim[2] * token, kept * head), head, token, 1)
         twin = g.tensor(dim, stride, x.data_type, alignment=x.get_alignment(), ragged_offset=offsets)
         stands_for[twin] = x
@@ -68,7 +83,7 @@ def as_ragged(placed: PlacedGraph, options: CompileOptions, bucket_of: Callable[
         original = node.declared.Attn_scale
         attributes.Attn_scale = g.tensor(original if scale.get_pass_by_value() is None else scale).clear_uid()
         stands_for[attributes.Attn_scale] = original
-    lengths = [held([tensors[port].dim[2]] * len(sequences), DataType.INT32) for port in "QK"]
+    lengths = [held([tensors[port].dim[2]] * len(sequences) + [0] * spare, DataType.INT32) for port in "QK"]
     attributes.set_padding_mask(True).set_seq_len_q(lengths[0]).set_seq_len_kv(lengths[1])
     definition_of(g).add(attributes.set_compute_data_type(node.attributes.compute_data_type))
 

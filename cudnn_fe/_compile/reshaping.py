@@ -12,6 +12,7 @@ from cudnn_fe._compile.fusions import build_fusion
 from cudnn_fe._compile.gate import build_engine, through_caches
 from cudnn_fe._compile.options import CompileOptions
 from cudnn_fe._compile.placing import place
+from cudnn_fe._compile.ragged import Room, as_ragged
 from cudnn_fe._cudnn.engines import KernelCache, has_kernel
 from cudnn_fe._cudnn.fusion import LoweredFusion
 from cudnn_fe._cudnn.overridable import is_overridable_attention
@@ -51,10 +52,26 @@ def with_shapes(plan: PlanContents, shapes: Shapes, graph: Builder) -> PlanConte
     definition_of(graph).validate()
     wanted = place(graph, plan.placed.checks)
     options = CompileOptions(plan.options.modes, plan.options.filters, plan.options.engine, plan.options.knobs)
-    compiled = reshaped(plan.compiled, plan.placed, wanted) or build_fusion(wanted, options)
+    compiled = reshaped(plan.compiled, plan.placed, wanted) or _within(plan.placed, wanted, options)
+    compiled = compiled or build_fusion(wanted, options)
     wanted.definition.freeze()
     inputs, outputs = [twins[x] for x in plan.inputs], [twins[x] for x in plan.outputs]
     return PlanContents(wanted, compiled, inputs, outputs, plan.replays, options)
+
+
+def _within(built: PlacedGraph, wanted: PlacedGraph, options: CompileOptions) -> CompiledGraph | None:
+    """Plain attention shares one ragged build among all batches and lengths up to those of the first plan."""
+    node = built.definition.nodes[0]
+    if node.operation.tag != "SDPA" or wanted.key == built.key or options.engine is not None:
+        return None
+    (batch, _, queries, _), keys = node.attributes.Q.dim, node.attributes.K.dim[2]
+    try:
+        return as_ragged(wanted, options, Room(batch, queries, keys))
+    except CacheMissError:
+        raise
+    except NotSupportedError as error:
+        debug("these shapes get a build of their own: %s", error)
+        return None
 
 
 def _copy_into(graph: Builder, original: PlacedGraph) -> dict[Tensor_attributes, Tensor_attributes]:
@@ -114,7 +131,7 @@ def _by_overrides(
     wanted = fusion.placed
     if fusion.objection(config) or (compiled.workspace_size and _is_around_a_matmul(wanted)):
         return None
-    step = overridden(compiled.step_graph.steps[0], built, fusion)
+    step = overridden(compiled.step_graph.steps[0], config.engine, built, fusion)
     if step is None:
         return None
     told = CompiledGraph(wanted, [step], compiled.workspace_size, compiled.choices, kernels=compiled.kernels)

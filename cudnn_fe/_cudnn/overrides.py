@@ -8,7 +8,6 @@ from cudnn_fe._cudnn.engines import serialize
 from cudnn_fe._cudnn.fusion import LoweredFusion
 from cudnn_fe._cudnn.overridable import FLAGGED_SINCE, is_matmul, is_overridable_attention
 from cudnn_fe._graph.attributes import Option, given_fields
-from cudnn_fe._graph.layout import axis_order, is_ordered, row_major, span
 from cudnn_fe._ops.attention.problem import Problem
 
 TYPE_CHECKING = False
@@ -23,10 +22,10 @@ if TYPE_CHECKING:
 
 _SINCE = 91800
 _VECTOR_BITS = 128
-_SMALL_SPAN = 1 << 31  # in elements; a kernel for tensors within it may count in 32 bits
+_HEEDING_ENGINES = (8, 10)  # of attention; Hopper's engine 9 runs the shapes that it was built for
 
 
-def overridden(step: Step, built: PlacedGraph, new: LoweredFusion) -> Step | None:
+def overridden(step: Step, engine: int, built: PlacedGraph, new: LoweredFusion) -> Step | None:
     """The step of `built` as one of `new`, if its plan can be told the shapes.
 
     On Hopper, attention that is a pattern of operations keeps to the shapes that it was built for without a word, and
@@ -37,7 +36,7 @@ def overridden(step: Step, built: PlacedGraph, new: LoweredFusion) -> Step | Non
     if is_matmul(new.nodes):
         takes = _matmul_takes(LoweredFusion(built), new)
     else:  # other sources would mean a constant that follows from the shapes
-        takes = list(step.sources) == new.sources and _attention_takes(built, new.placed)
+        takes = engine in _HEEDING_ENGINES and list(step.sources) == new.sources and _attention_takes(built, new.placed)
     if not takes or not _has_flag_if_needed(step):
         return None
     overrides = [(uid, x.dim, x.stride) for uid, x in new.lowering.tensors.items() if not x.is_pass_by_value]
@@ -81,10 +80,7 @@ def _attention_takes(old: PlacedGraph, new: PlacedGraph) -> bool:
         return False
     if (p.Page_table_K and p.K.dim[2] != q.K.dim[2]) or (p.Page_table_V and p.V.dim[2] != q.V.dim[2]):
         return False
-    if not all(_are_vectors(x, *x.stride[:3]) for x in (q.Q, q.K, q.V, q.O)):
-        return False
-    dense_stats = [x.Stats for x in (p, q) if x.Stats and "Stats" not in x.ragged]
-    if not all(is_ordered(x.dim, x.stride, row_major) for x in dense_stats):
+    if p.s_q != q.s_q and p.Stats and "Stats" not in p.ragged:
         return False
     return len(old.arguments) == len(new.arguments) and all(map(_shrinks, old.arguments, new.arguments))
 
@@ -95,14 +91,13 @@ def _options(node: Node) -> dict[str, Any]:
 
 
 def _shrinks(before: Tensor_attributes, after: Tensor_attributes) -> bool:
-    """Whether one of attention's tensors differs at most by less on axes 0 and 2, and by the strides that follow."""
+    """Whether one of attention's tensors differs at most by less on axes 0 and 2. cuDNN ignores new strides."""
 
     def traits(x: Tensor_attributes) -> tuple[Any, ...]:
-        axes = [axis for axis in axis_order(x.dim, x.stride) if after.dim[axis] > 1]
-        steps = [(axis, min(x.stride[axis], 2)) for axis in axes]  # repeated, adjacent or apart
+        first = x.get_ragged_offset() is not None
+        steps = [step for size, step in zip(after.dim[first:], x.stride[first:], strict=True) if size > 1]
         return x.data_type, x.get_alignment(), x.get_ragged_offset_multiplier(), x.dim[1::2], steps
 
     if len(before.dim) != len(after.dim) or any(new > old for old, new in zip(before.dim, after.dim, strict=True)):
         return False
-    is_within = span(after.dim, after.stride) <= max(span(before.dim, before.stride), _SMALL_SPAN)
-    return is_within and traits(before) == traits(after)
+    return traits(before) == traits(after)

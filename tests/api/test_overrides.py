@@ -1,10 +1,10 @@
-"""Attention and products on other shapes than they were built for, with a cuDNN that needs a flag for it."""
+"""Attention and products on other shapes than they were built for. Some need a newer cuDNN."""
 
 import os
 
 import numpy as np
 import pytest
-from support import HALF, INT32, TESTS, assert_close, fetched, from_gpu, profile, python, random_inputs, run, to_gpu
+from support import HALF, INT32, TESTS, assert_close, fetched, from_gpu, python, random_inputs, run, to_gpu
 
 import cudnn_fe as fe
 from cudnn_fe import compat
@@ -88,7 +88,7 @@ def assert_right(plan, keys=None):
         given[named["seq_len_q"]] = np.full((batch, 1, 1, 1), queries, np.int32)
         given[named["seq_len_kv"]] = np.maximum(keys - 5 * np.arange(batch, dtype=np.int32), 1).reshape(-1, 1, 1, 1)
     if table := named.get("table"):
-        given[table] = np.random.default_rng(0).permutation(named["k"].dim[0]).astype(np.int32).reshape(table.dim)
+        given[table] = np.random.default_rng(0).integers(named["k"].dim[0], size=table.dim, dtype=np.int32)
     for seed in (0, 1):
         values = random_inputs(plan.inputs, given, seed)
         expected = fe.reference.evaluate(plan.graph, values)
@@ -101,76 +101,65 @@ OFF_THE_TILE = [(4, 96, 96), (3, 160, 160), (1, 2, 2), (2, 33, 255), (4, 129, 12
 
 @pytest.mark.parametrize(
     ("kind", "layout", "options"),
-    [
-        ("causal", by_token, {}),
-        ("causal", by_head, {"generate_stats": True}),
-        ("causal", by_token, {"diagonal_band_left_bound": 40}),
-        ("padded", by_head, {}),
-        ("paged", by_token, {}),
-    ],
+    [("causal", by_token, {}), ("causal", by_head, {"diagonal_band_left_bound": 40}), ("unmasked", by_token, {})],
 )
-def test_one_build_serves_smaller_batches_and_lengths(newer, device, since, kind, layout, options):
+def test_one_ragged_build_serves_smaller_batches_and_lengths(device, since, kind, layout, options):
     plan = attention(device, kind, 4, 256, 256, layout=layout, **options).compile()
-    assert_right(plan, 256)
     for sizes in OFF_THE_TILE + [(2, 200, 23)] * (kind != "causal"):
         other = resized(plan, kind, *sizes, layout=layout)
-        assert is_overridden(other) and other.outputs[0].dim == (sizes[0], 4, sizes[1], SIZE), sizes
-        assert_right(other, sizes[2])
-    assert since()[2] == 1
+        assert not is_overridden(other) and other.outputs[0].dim == (sizes[0], 4, sizes[1], SIZE), sizes
+        assert_right(other)
+    assert since()[2] == 2
+
+
+def with_batch(plan, batch, keys=None):
+    """As slices of the first plan's arrays are."""
+    dims = {x: list(x.dim) for x in plan.inputs}
+    is_paged = "table" in [x.name for x in dims]
+    for x, dim in dims.items():
+        dim[0] = dim[0] if is_paged and x.name in "kv" else batch
+        if keys and x.name in ("table" if is_paged else "kv"):
+            dim[2] = -(-keys // PAGE) if is_paged else keys
+    return plan.with_shapes({x: (dim, x.stride) for x, dim in dims.items()})
 
 
 @pytest.mark.parametrize("kind", ["padded", "paged"])
-def test_one_query_gets_a_kernel_that_does_not_split_its_keys(newer, device, since, kind):
+def test_one_query_takes_overrides_that_keep_the_strides(newer, device, since, kind):
     plan = attention(device, kind, 4, 1, 4096).compile()
     assert not plan.knobs.get(fe.KnobType.STREAM_K)
     for batch, keys in [(4, 96), (3, 1001), (1, 4095)]:
-        other = resized(plan, kind, batch, 1, keys)
+        other = with_batch(plan, batch, keys)
         assert is_overridden(other)
         assert_right(other, keys)
     assert since()[2] == 1
 
 
 @pytest.mark.parametrize(
-    ("kind", "sizes", "layout"),
-    [
-        ("unmasked", (2, 96, 96), by_token),
-        ("causal", (2, 128, 96), by_token),  # the last queries would see beyond the keys
-        ("causal", (2, 160, 160), by_token),
-        ("causal", (3, 96, 96), by_token),
-        ("causal", (2, 96, 96), by_head),
-        ("padded", (2, 1, 96), by_token),
-    ],
+    ("built", "sizes"), [((2, 1, 128), (2, 1, 96)), ((2, 1, 128), (3, 1, 128)), ((2, 128, 128), (1, 128, 128))]
 )
-def test_what_overrides_could_get_wrong_is_built(newer, device, since, kind, sizes, layout):
-    other = resized(attention(device, kind, 2, 128, 128).compile(), kind, *sizes, layout=layout)
+def test_what_overrides_would_get_wrong_is_built(newer, device, since, built, sizes):
+    other = resized(attention(device, "padded", *built).compile(), "padded", *sizes)
     assert not is_overridden(other) and since()[2] == 2
     assert_right(other, sizes[2])
 
 
 @pytest.mark.releases(before=92300)
-def test_an_older_cudnn_builds_each_length(device, since):
-    other = resized(attention(device, "causal", 2, 128, 128).compile(), "causal", 2, 96, 96)
+def test_an_older_cudnn_builds_each_batch(device, since):
+    other = with_batch(attention(device, "padded", 3, 1, 128).compile(), 2)
     assert not is_overridden(other) and since()[2] == 2
-    assert_right(other)
+    assert_right(other, 128)
 
 
 def test_files_keep_the_overrides_and_the_means_to_take_them(newer, device, since):
-    plan = fe.Plan.from_bytes(attention(device, "causal", 4, 256, 256).compile().to_bytes(), device=device)
-    other = fe.Plan.from_bytes(resized(plan, "causal", 3, 160, 160).to_bytes(), device=device)
-    smaller = resized(other, "causal", 2, 97, 97)
+    plan = fe.Plan.from_bytes(attention(device, "padded", 4, 1, 256).compile().to_bytes(), device=device)
+    other = fe.Plan.from_bytes(with_batch(plan, 3).to_bytes(), device=device)
+    smaller = with_batch(other, 2)
     assert is_overridden(other) and is_overridden(smaller) and since()[2] == 1
-    assert_right(other)
-    assert_right(smaller)
+    assert_right(other, 256)
+    assert_right(smaller, 256)
 
 
-def test_a_plan_that_was_built_without_the_flag_takes_no_overrides(newer):
-    g = fe.Graph(io_data_type=HALF, device=profile(), kernel_cache=fe.KernelCache())
-    g.sdpa(*(g.tensor(*x, name=name) for name, x in shapes_of("causal", 2, 128, 128).items()), causal_mask=True)
-    plan = fe.Plan.from_bytes(g.compile(outputs=[g.tensors[-1]]).to_bytes(), device=profile())
-    assert not is_overridden(resized(plan, "causal", 2, 96, 96))
-
-
-def test_jit_shares_a_build_between_batches(newer, device, since):
+def test_jit_shares_a_build_between_batches(device, since):
     def attend(g, q, k, v):
         return g.sdpa(q, k, v, attn_scale=0.125, causal_mask=True)[0]
 
@@ -198,7 +187,7 @@ def test_a_product_takes_overrides(newer, device, since):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("check", [False, True])
-def test_a_derived_plan_is_checked_only_if_its_own_shapes_were(check):
+def test_a_derived_plan_is_checked_as_the_first_was(check):
     plans = [product(0, check=check), attention(0, "causal", 2, 128, 128).compile(check=check)]
     plans.append(plans[0].with_shapes({plans[0].inputs[0]: ((1, 33, 64), None)}))
     plans.append(resized(plans[1], "causal", 2, 96, 96))
@@ -206,7 +195,7 @@ def test_a_derived_plan_is_checked_only_if_its_own_shapes_were(check):
 
 
 @pytest.mark.gpu
-def test_compat_writes_only_what_its_overrides_cover(newer, since):
+def test_compat_writes_only_what_its_overrides_cover(since):
     types = compat.data_type.HALF, compat.data_type.FLOAT, compat.data_type.FLOAT
     g = compat.pygraph("g", *types, compat.create_handle(), is_override_shape_enabled=True)
     largest = list(shapes_of("causal", 4, 256, 256).values())
@@ -221,8 +210,8 @@ def test_compat_writes_only_what_its_overrides_cover(newer, since):
         inputs, output = [model.get_tensor(name) for name in "qkv"], to_gpu(whole)
         values, tensors = random_inputs(inputs), [*inputs, inputs[0]]
         buffers = dict(enumerate([*(to_gpu(x, values[x]) for x in inputs), output], 1))
-        g.execute(buffers, None, None, [1, 2, 3, 4], [x.dim for x in tensors], [x.stride for x in tensors])
+        g.execute(buffers, to_gpu(whole), None, [1, 2, 3, 4], [x.dim for x in tensors], [x.stride for x in tensors])
         (expected,) = (x for tensor, x in fe.reference.evaluate(model, values).items() if tensor not in inputs)
         assert_close(from_gpu(inputs[0], output), expected, HALF)
         assert np.isnan(from_gpu(whole, output)).sum() == output.size - expected.size
-    assert since()[2] == 1
+    assert since()[2] == 2

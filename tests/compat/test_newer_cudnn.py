@@ -37,7 +37,7 @@ def test_the_newest_operations_are_lowered_as_by_the_peer(tmp_path):
 
 def test_lowering_with_the_newest_wheel(tmp_path):
     found = with_the_newest_wheel(tmp_path, "newer_cudnn")
-    assert found["version"] >= 92900 and found["overridden"] == [1, 4, 48, 128]
+    assert found["version"] >= 92900 and found["overridden"] == "built anew"  # engine 9 ignores overrides
     for name in CASES:
         mine, theirs = found["results"][name]
         assert mine == theirs, name

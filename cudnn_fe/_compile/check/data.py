@@ -21,6 +21,7 @@ from cudnn_fe.reference._types import Array, is_boolean, is_integer, rounded
 _POSITIVE_OPERANDS = {"LOG": 0, "SQRT": 0, "RSQRT": 0, "RECIPROCAL": 0, "POW": 0, "DIV": 1, "MOD": 1}
 _POSITIVE_PORTS = ("INV_VARIANCE", "PREV_RUNNING_VAR", "SUM", "SQ_SUM", "Score_mod_inputs", "scale")
 _FIXED = {"EPSILON": 0.25, "MOMENTUM": 0.25, "ACCUM_COUNT": 8}
+_BEYOND = 24  # values after a small tensor's; were it to repeat, a kernel that fails to broadcast it would be right
 _WITHOUT_MEANING = {"RNG": "cuDNN does not document its random numbers", "PAGED_CACHE_LOAD": "it reads pages by hand"}
 
 
@@ -80,11 +81,12 @@ class Data:
             return Contents(from_bytes(table, data_type))
         is_whole = is_integer(data_type) or is_boolean(data_type)
         # Blocks of scales that are reordered all hold one value, so their order does not matter.
-        count = 1 if x.get_reordering_type() is TensorReordering.F8_128x4 else min(PERIOD, self.elements(x))
+        size = self.elements(x)
+        count = 1 if x.get_reordering_type() is TensorReordering.F8_128x4 else min(PERIOD, size + _BEYOND)
         if is_whole:
             low, high = self._ranges.get(x) or ((0, 2) if is_boolean(data_type) else (-2, 4))
             values = self._rng.integers(int(np.ceil(low)), max(int(high), int(np.ceil(low)) + 1), count).astype(float)
-        elif x in self._ranges or count == 1:
+        elif x in self._ranges or 1 in (size, count):
             values = self._rng.uniform(*self._ranges.get(x, (0.5, 1)), count)
         else:
             values = self._rng.standard_normal(count) * self._amplitude

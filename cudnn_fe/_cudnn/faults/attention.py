@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cudnn_fe._ops.attention.problem import Problem
 
 _HOPPER = [range(90, 100)]
-_BEYOND_HOPPER_FP8 = ("dropout_probability", "Dropout_mask", "Bias", "alibi_mask", "score_mod", "SINK_TOKEN", "Max")
+_BEYOND_HOPPER_FP8 = ("dropout_probability", "Dropout_mask", "Bias", "alibi_mask", "score_mod", "Max")
 
 
 def _attention(forms: str, is_wrong: Callable[[Problem], object] = lambda p: True) -> Finder:
@@ -43,6 +43,10 @@ def _has_no_positive_scale(p: Problem) -> bool:
 def _cannot_add_a_query(p: Problem) -> bool:
     by_query = {"Q", "O", *STATISTICS}.intersection(p.ports)
     return not by_query <= {*p.ragged} or not p.padding_mask or not {*SCORE_SHAPED}.isdisjoint(p.ports)
+
+
+def _is_beyond_hoppers_fp8(p: Problem) -> bool:
+    return any(getattr(p, name) for name in _BEYOND_HOPPER_FP8) or bool(p.SINK_TOKEN and not p.is_backward)
 
 
 FAULTS = [
@@ -211,8 +215,8 @@ FAULTS = [
     ),
     Fault(
         "attention_fp8_features",
-        graph="FP8 and dropout, a bias, ALiBi, a modifier, a sink or Max",
-        finds=_attention("f8 b8", lambda p: any(getattr(p, name) for name in _BEYOND_HOPPER_FP8)),
+        graph="FP8 and dropout, a bias, ALiBi, a modifier, Max or, in forward, a sink",
+        finds=_attention("f8 b8", _is_beyond_hoppers_fp8),
         harm="faults, or gives wrong values",
         remedy="use 16-bit data",
         gpus=_HOPPER,

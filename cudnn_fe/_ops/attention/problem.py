@@ -142,14 +142,14 @@ class Problem(SimpleNamespace):
     def takes_overrides(self) -> bool:
         """Whether the unified operation can be built to run on smaller batches and lengths too.
 
-        A kernel for whole tiles of keys does not mask the end of the last, so lengths or the diagonal must do that.
-        Before 9.23, cuDNN cannot tell the workspace that other shapes need.
+        Its kernels keep the strides and the bounds that they were built for, so lengths must mask the keys, and a
+        longer O must be ragged. Before 9.23, cuDNN cannot tell the workspace that other shapes need.
         """
         if not self.dynamic_shapes or self.version < 92300 or not _OVERRIDABLE_PORTS.issuperset(self.ports):
             return False
-        is_causal = self.right_bound == 0 and not self.is_bottom_right and 1 < self.s_q <= self.s_kv
+        is_bounded = bool(self.padding_mask) and (self.s_q == 1 or "O" in self.ragged)
         is_plain = not any(getattr(self, name) for name in SCORE_FIELDS) and not self.loses_stats
-        return (bool(self.padding_mask) or is_causal) and is_plain and self.beyond_unified() is None
+        return is_bounded and is_plain and self.beyond_unified() is None
 
     @property
     def is_unified(self) -> bool:

@@ -85,6 +85,13 @@ def test_chosen(name):
     check(CHOSEN[name])
 
 
+@pytest.mark.parametrize("right", [None, 0])
+def test_a_sink_in_fp8_backward(right):
+    if fe.DeviceProfile.from_device(0).sm < 90:
+        pytest.skip("FP8 attention needs sm90")
+    check(Case(backward=True, data_type="FP8_E4M3", d_qk=128, d_v=128, sink=True, right=right))
+
+
 @pytest.mark.quick(len(NEWER_UNIFIED))
 @pytest.mark.parametrize("name", NEWER_UNIFIED)
 def test_the_unified_operation_of_a_newer_cudnn(name):
