@@ -24,7 +24,7 @@ cdef class LooseSlot:
 cdef class KeyedCall:
     cdef readonly Launcher plan
     cdef int device
-    cdef bint has_gpu
+    cdef bint has_gpu, takes_workspace
     cdef list slots
     cdef dict by_key
     cdef LooseSlot workspace

@@ -154,14 +154,15 @@ cdef uint64_t address_of(Slot slot, object number) except 0:
 @cython.auto_pickle(False)
 cdef class KeyedCall:
     """`demands` has (keys, least size, alignment, default buffer) for each of the plan's arguments. A size of None
-    is the tensor's own."""
+    is the tensor's own. Unless it `takes_workspace`, it ignores the caller's and uses ours."""
 
-    def __cinit__(self, Launcher plan not None, list demands not None):
+    def __cinit__(self, Launcher plan not None, list demands not None, bint takes_workspace):
         cdef LooseSlot loose
         if plan.step_graph is None or len(demands) != len(plan.slots):
             raise InvalidGraphError("a keyed call needs a built plan, and one demand for each of its arguments")
         self.plan, self.slots, self.by_key, self.workspace = plan, [], {}, LooseSlot()
         self.device, self.has_gpu = plan.device, plan.step_graph.device is not None
+        self.takes_workspace = takes_workspace
         for index, (keys, least_size, alignment, default) in enumerate(demands):
             loose = LooseSlot()
             loose.slot, loose.position = plan.slots[index], plan.positions[index]
@@ -238,6 +239,8 @@ cdef class KeyedCall:
         cdef uint64_t room[2 * WORDS_ON_STACK]  # the words, then a byte for each that says whether it is bound
         cdef uint64_t* words = room
         cdef Py_ssize_t width = self.plan.step_graph.width
+        if not self.takes_workspace:
+            workspace = None
         if width > WORDS_ON_STACK:
             words = <uint64_t*>allocate(width, 9)
         try:

@@ -15,7 +15,7 @@ _INTEGERS = (fe.DataType.INT32, fe.DataType.INT64)
 _TABLES = ("SEQ_LEN_Q", "SEQ_LEN_KV", "CU_SEQ_LEN_Q", "CU_SEQ_LEN_KV", "Page_table_K", "Page_table_V", "SINK_TOKEN")
 
 
-def keyed_call(plan: fe.Plan, roster: Roster) -> KeyedCall:
+def keyed_call(plan: fe.Plan, roster: Roster, takes_workspace: bool) -> KeyedCall:
     """Tensors are matched by uid, since a plan that was loaded, or given other shapes, has tensors of its own."""
     used = set(used_tensors(roster.graph))
     tables = {offsets.get_uid() for x in used if (offsets := x.get_ragged_offset()) is not None}
@@ -35,4 +35,4 @@ def keyed_call(plan: fe.Plan, roster: Roster) -> KeyedCall:
             least_size = alignment = 4
         keys: list[Any] = [uid, *[core.name] * (names.count(core.name) == 1), *filter(None, [spelled.get(uid)])]
         demands.append((keys, least_size, alignment, roster.defaults.get(keys[-1])))
-    return KeyedCall(plan, demands)
+    return KeyedCall(plan, demands, takes_workspace)

@@ -362,9 +362,10 @@ class pygraph(Pointwise, Operations, Newer, Attention, Introspection):
             raise UsageError(f"there is no plan {index}: a graph that was compiled or deserialized has one")
         if device is not None and plan.path is None:  # it was built for device properties
             plan = fe.Plan.from_bytes(plan.to_bytes(), device=device)
+        promised = plan.workspace_size  # which is all that the caller may have allocated
         if overrides is not None and any(overrides):
             plan = _with_shapes(plan, *overrides)
-        return keyed_call(plan, self._roster)
+        return keyed_call(plan, self._roster, plan.workspace_size <= promised)
 
     def _build_once(self, heuristics: Iterable[enums.heur_mode]) -> None:
         if not self._has_plans:

@@ -204,14 +204,17 @@ def test_compat_writes_only_what_its_overrides_cover(since):
     o.set_output(True).set_dim(q.get_dim()).set_stride(q.get_stride()).set_uid(4)
     g.build([compat.heur_mode.A])
     whole = fe.Graph().tensor(*largest[0], HALF)
+    workspace = to_gpu(whole)
     for sizes in OFF_THE_TILE:
         model = attention(0, "causal", *sizes)
         model.validate()
         inputs, output = [model.get_tensor(name) for name in "qkv"], to_gpu(whole)
         values, tensors = random_inputs(inputs), [*inputs, inputs[0]]
         buffers = dict(enumerate([*(to_gpu(x, values[x]) for x in inputs), output], 1))
-        g.execute(buffers, to_gpu(whole), None, [1, 2, 3, 4], [x.dim for x in tensors], [x.stride for x in tensors])
+        g.execute(
+            buffers, workspace.data.ptr, None, [1, 2, 3, 4], [x.dim for x in tensors], [x.stride for x in tensors]
+        )
         (expected,) = (x for tensor, x in fe.reference.evaluate(model, values).items() if tensor not in inputs)
         assert_close(from_gpu(inputs[0], output), expected, HALF)
         assert np.isnan(from_gpu(whole, output)).sum() == output.size - expected.size
-    assert since()[2] == 2
+    assert since()[2] == 2 and np.isnan(workspace.get().ravel("K")[g.get_workspace_size() :]).all()
