@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from figures.ratios import Tables
+from figures.ratios import GRAPH_OR_INDUCTOR, NETWORKS, Tables
 
 THEIRS, OURS, FLOOR = "#9aa4b1", "#2f7d32", "#d0d5dc"
 WIDTH, LEFT, LONGEST, ROW = 720, 280, 380, 26
@@ -18,7 +18,7 @@ CALLS = [
     ("bound.launch()", "host time", "launch", OURS),
     ("cuGraphLaunch from C, the floor", "host time", "cuGraphLaunch", FLOOR),
 ]
-MODEL_WAYS = {"torch.compile": "torch.compile", "PyTorch, CUDA graph": "CUDA graph", "ours": "cudnn_fe"}
+MODEL_WAYS = {"Inductor": "torch.compile", "CUDA graph": "CUDA graph", "ours": "cudnn_fe"}
 
 
 class Bar(NamedTuple):
@@ -33,12 +33,12 @@ def calls(tables: Tables) -> Iterator[str]:
 
 
 def models(tables: Tables) -> Iterator[str]:
-    times = tables["call and wait"]
-    bars = [
-        Bar(f"{model}: {label}", times[way][model], OURS if way == "ours" else THEIRS)
-        for model in times["ours"]
-        for way, label in MODEL_WAYS.items()
-    ]
+    """Each model's rival is the better of the two."""
+    times, bars = tables["PyTorch models"], []
+    for model in NETWORKS:
+        rival = min(GRAPH_OR_INDUCTOR, key=lambda way: times[way][model])
+        bars.append(Bar(f"{model}: {MODEL_WAYS[rival]}", times[rival][model], THEIRS))
+        bars.append(Bar(MODEL_WAYS["ours"], times["ours"][model], OURS))
     return _drawn("Microseconds for a call and its wait, at batch 1 in half precision", bars, decimals=0)
 
 

@@ -18,7 +18,7 @@ from harness.origin import origin
 
 # The GPU has no room for all parts at once.
 WAVES = (
-    ("calls", "compat", "builds", "check", "import", "models", "growth", "kernels"),
+    ("models", "calls", "check", "kernels", "builds", "compat", "import", "growth"),
     ("pytorch",),
     ("decode", "generate", "server"),
     ("cluster",),

@@ -127,7 +127,7 @@ def with_batch(plan, batch, keys=None):
 def test_one_query_takes_overrides_that_keep_the_strides(newer, device, since, kind):
     plan = attention(device, kind, 4, 1, 4096).compile()
     assert not plan.knobs.get(fe.KnobType.STREAM_K)
-    for batch, keys in [(4, 96), (3, 1001), (1, 4095)]:
+    for batch, keys in [(2, 96), (3, 1001), (1, 4095)]:
         other = with_batch(plan, batch, keys)
         assert is_overridden(other)
         assert_right(other, keys)

@@ -380,6 +380,7 @@ ATTENTION = {
         Attention(FP8_FORWARD.but(modifier="per head")),
         Attention(FP8_BACKWARD.but(bias="qk")),
     ],
+    "attention_fp8_sink_gradient": [Attention(FP8_BACKWARD.but(sink=True))],
     "attention_fp8_last_queries": [Attention(FP8_BACKWARD.but(s_q=72)), Attention(FP8_BACKWARD.but(s_q=131))],
     "attention_fp8_groups": [Attention(FP8_BACKWARD.but(h_k=1))],
     "attention_ragged_sink": [Attention(RAGGED.but(backward=True, sink=True))],

@@ -223,6 +223,16 @@ FAULTS = [
         seen=ON_BOTH,
     ),
     Fault(
+        "attention_fp8_sink_gradient",
+        graph="FP8 backward and a sink",
+        finds=_attention("b8", lambda p: p.SINK_TOKEN),
+        harm="faults",
+        remedy="use 16-bit data, or cuDNN 9.29",
+        gpus=_HOPPER,
+        releases=[range(92900)],
+        source="seen with 9.19 and not with 9.29",
+    ),
+    Fault(
         "attention_fp8_last_queries",
         graph="FP8 backward, and queries that are no multiple of 16",
         finds=_attention("b8", lambda p: p.s_q % 16),

@@ -87,8 +87,8 @@ def test_chosen(name):
 
 @pytest.mark.parametrize("right", [None, 0])
 def test_a_sink_in_fp8_backward(right):
-    if fe.DeviceProfile.from_device(0).sm < 90:
-        pytest.skip("FP8 attention needs sm90")
+    if fe.DeviceProfile.from_device(0).sm < 90 or cudnn_version() < 92900:
+        pytest.skip("it needs sm90 and cuDNN 9.29")
     check(Case(backward=True, data_type="FP8_E4M3", d_qk=128, d_v=128, sink=True, right=right))
 
 
