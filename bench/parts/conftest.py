@@ -14,6 +14,14 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("turn", TURNS, scope="module")
 
 
+@pytest.fixture(scope="module")
+def prepared(request, tmp_path_factory):
+    """The contest of each network that this process times."""
+    from harness.network_contenders import contests  # only some parts need PyTorch
+
+    return contests(request.session.items, tmp_path_factory.mktemp("inductor"))
+
+
 @pytest.fixture
 def measure(benchmark):
     """Times `run(calls)`, and labels the result for the record."""

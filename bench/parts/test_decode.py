@@ -3,15 +3,10 @@
 import pytest
 import torch
 from harness.captured import each_waited_for
-from harness.network_contenders import GRAPH, INDUCTOR, OURS, contests
+from harness.network_contenders import GRAPH, INDUCTOR, OURS
 from harness.networks import NARROW_STEPS, STEPS
 
 CASES = [(name, way) for name in STEPS for way in (OURS, GRAPH, INDUCTOR)] + [(name, OURS) for name in NARROW_STEPS]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def prepared(request, tmp_path_factory):
-    return contests(request.session.items, tmp_path_factory.mktemp("inductor"))
 
 
 @pytest.mark.parametrize(("name", "way"), CASES)

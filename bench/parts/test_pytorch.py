@@ -3,18 +3,13 @@
 import pytest
 import torch
 from harness.captured import each_waited_for
-from harness.network_contenders import BACK_END, GRAPH, INDUCTOR, OURS, contests
+from harness.network_contenders import BACK_END, GRAPH, INDUCTOR, OURS
 from harness.networks import BATCHED, SINGLE
 
 import cudnn_fe.torch
 
 CASES = [(name, way) for name in SINGLE for way in (OURS, BACK_END, GRAPH, INDUCTOR)]
 CASES += [(name, way) for name in BATCHED for way in (OURS, GRAPH, INDUCTOR)]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def prepared(request, tmp_path_factory):
-    return contests(request.session.items, tmp_path_factory.mktemp("inductor"))
 
 
 @pytest.mark.parametrize(("name", "way"), CASES)

@@ -6,8 +6,8 @@ cuDNN builds a dense attention plan around its lengths and strides, but a ragged
 from __future__ import annotations
 
 import struct
+from collections import namedtuple
 from copy import copy
-from typing import NamedTuple
 
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._compile.compiled import CompiledGraph
@@ -29,12 +29,8 @@ _OPTIONS = "causal_mask causal_mask_bottom_right diagonal_alignment left_bound r
 _UNDERSTOOD = {*_SEQUENCES, *_OPTIONS, "Attn_scale", "mma_core_mode", "implementation", "compute_data_type", "name"}
 
 
-class Room(NamedTuple):
-    """The least sizes to build for. A larger length is rounded up to its bucket."""
-
-    batch: int = 1
-    queries: int = 1
-    keys: int = 1
+Room = namedtuple("Room", "batch queries keys", defaults=(1, 1, 1))
+Room.__doc__ = """The least sizes to build for. A larger length is rounded up to its bucket."""
 
 
 def bucket_of(size: int) -> int:
