@@ -33,9 +33,9 @@ def calls(tables: Tables) -> Iterator[str]:
 
 
 def models(tables: Tables) -> Iterator[str]:
-    """Each model's rival is the better of the two."""
+    """Each model's rival is the better of the two. A model is left out unless both were timed."""
     times, bars = tables["PyTorch models"], []
-    for model in NETWORKS:
+    for model in (x for x in NETWORKS if all(x in times[way] for way in GRAPH_OR_INDUCTOR)):
         rival = min(GRAPH_OR_INDUCTOR, key=lambda way: times[way][model])
         bars.append(Bar(f"{model}: {MODEL_WAYS[rival]}", times[rival][model], THEIRS))
         bars.append(Bar(MODEL_WAYS["ours"], times["ours"][model], OURS))

@@ -38,7 +38,8 @@ class Contest:
         self.inputs = [arguments() for _ in range(INPUTS)]
         self.exact, self.own_error = self._expected()
         self.contenders = {}
-        for way in ways:
+        # Inductor frees cuBLAS's workspaces as it records, which a CUDA graph from before would go on using.
+        for way in sorted(ways, key=lambda way: way == GRAPH):
             try:
                 _load_compiler(way)
                 self.contenders[way] = self._contender(way)
