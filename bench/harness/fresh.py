@@ -3,6 +3,7 @@
 Usage: python -m harness.fresh ours|peer. `Builder` starts one and talks to it.
 """
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -28,13 +29,15 @@ class Builder:
     def wait_until_loaded(self):
         assert "loaded" in self.process.stdout.readline()
 
-    def choose(self, name):
-        """A workload's name, or "many". The bystander starts now, and not within the time of the build."""
-        print(name, file=self.process.stdin, flush=True)
+    def time_build(self, measure, table, name, way):
+        """Of a workload, or "many". Returns the bystander's longest stall in seconds, and the builds of ours."""
+        print(name, file=self.process.stdin, flush=True)  # the bystander starts now, and not within the time
         assert "watching" in self.process.stdout.readline()
+        answers = []
+        measure(table, name, way, lambda _: answers.extend(self._build()), calls=1, rounds=1)
+        return answers
 
-    def build(self):
-        """The bystander's longest stall in seconds, and how many builds of ours it took."""
+    def _build(self):
         print("build", file=self.process.stdin, flush=True)
         stall, builds = self.process.stdout.readline().split()
         return float(stall), int(builds)
@@ -42,6 +45,18 @@ class Builder:
     def close(self):
         self.process.kill()
         self.process.communicate()
+
+
+@contextlib.contextmanager
+def loaded(builders):
+    """Waits until all are ready, and closes them after the block."""
+    try:
+        for builder in builders:
+            builder.wait_until_loaded()
+        yield
+    finally:
+        for builder in builders:
+            builder.close()
 
 
 def build(workload, arrays, is_ours):

@@ -18,12 +18,12 @@ def configure():
 
 @contextlib.contextmanager
 def warming(first_call, names, workers):
-    """Runs `first_call(name)` for each name in the workers, while the body prepares something else. Gives futures."""
+    """Runs `first_call(name)` for each name in the workers, while the body prepares something else."""
     configure()
     with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), initializer=configure) as pool:
-        futures = {name: pool.submit(first_call, name) for name in names}
+        futures = [pool.submit(first_call, name) for name in names]
         torch.compile(lambda x: x + 1)(torch.ones(8, device="cuda"))  # loads the compiler, which takes seconds
-        yield futures
-    for future in futures.values():
+        yield
+    for future in futures:
         if error := future.exception():  # the test that needs this kernel compiles it again, and fails alone
             traceback.print_exception(error)

@@ -26,25 +26,17 @@ def builders(tmp_path_factory):
         }
         for role in ("first", "second", "cold"):
             started[way, role] = fresh.Builder(way, caches | {"CUDA_CACHE_DISABLE": str(int(role == "cold"))})
-    try:
+    with fresh.loaded(started.values()):
         for name in SMALL:
             contenders(name).check("execute")
-        for builder in started.values():
-            builder.wait_until_loaded()
         yield started
-    finally:
-        for builder in started.values():
-            builder.close()
 
 
 @pytest.fixture
 def timed_build(measure, note, builders):
     def timed(table, role, name, way):
         """Returns how many builds of ours it took."""
-        builder, answers = builders[way, role], []
-        builder.choose(name)
-        measure(table, name, way, lambda _: answers.extend(builder.build()), calls=1, rounds=1)
-        stall, builds = answers
+        stall, builds = builders[way, role].time_build(measure, table, name, way)
         note(table, name, f"{way}, longest stall of another thread", stall * 1e6)
         return builds
 

@@ -25,13 +25,8 @@ def builders():
         for way, check in WAYS.items()
         for index in range(PROCESSES)
     }
-    try:
-        for builder in started.values():
-            builder.wait_until_loaded()
+    with fresh.loaded(started.values()):
         yield started
-    finally:
-        for builder in started.values():
-            builder.close()
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -50,10 +45,8 @@ def models(builders):
 @pytest.mark.parametrize("index", range(PROCESSES))
 @pytest.mark.parametrize("name", SMALL)
 def test_first_build(measure, builders, name, index, way):
-    builder, answers = builders[way, index], []
-    builder.choose(name)
-    measure("the check", name, way, lambda _: answers.extend(builder.build()), calls=1, rounds=1)
-    assert answers[1] >= 1
+    _, builds = builders[way, index].time_build(measure, "the check", name, way)
+    assert builds >= 1
 
 
 @pytest.mark.parametrize("way", WAYS)
