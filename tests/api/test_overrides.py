@@ -1,14 +1,12 @@
 """Attention and products on other shapes than they were built for. Some need a newer cuDNN."""
 
-import os
-
 import numpy as np
 import pytest
-from support import HALF, INT32, TESTS, assert_close, fetched, from_gpu, python, random_inputs, run, to_gpu
+from support import HALF, INT32, TESTS, assert_close, from_gpu, newest_cudnn, python, random_inputs, run, to_gpu
 
 import cudnn_fe as fe
 from cudnn_fe import compat
-from cudnn_fe._backend.library import cudnn_cuda_major, cudnn_version, locate
+from cudnn_fe._backend.library import cudnn_version
 
 pytestmark = pytest.mark.cudnn
 PAGE, SIZE = 16, 64
@@ -23,12 +21,8 @@ def newer():
 @pytest.mark.slow
 @pytest.mark.releases(before=92300)
 def test_this_file_with_the_newest_wheel(tmp_path):
-    folder, major = fetched("CUDNN_FE_TEST_NEW_CUDNN", "nvidia/cudnn/lib"), cudnn_cuda_major()
-    helpers = [os.path.dirname(locate(f"{name}.so.{major}")[0]) for name in ("libnvrtc", "libcublasLt")]
-    search = os.pathsep.join([folder, *helpers, os.environ.get("LD_LIBRARY_PATH", "")])
     arguments = ["-m", "pytest", "-q", __file__, "-m", "not gpu", "--cudnn-release", "9.29"]
-    settings = {"CUDNN_FE_LIBRARY": f"{folder}/libcudnn.so.9", "LD_LIBRARY_PATH": search}
-    result = python(tmp_path, *arguments, path=[TESTS], **settings)
+    result = python(tmp_path, *arguments, path=[TESTS], **newest_cudnn())
     assert result.returncode == 0 and " passed" in result.stdout, result.stdout[-4000:]
 
 

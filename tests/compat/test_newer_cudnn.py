@@ -1,17 +1,15 @@
 """A feature of a newer cuDNN is lowered as the peer lowers it when that library is loaded, and else refused."""
 
 import json
-import os
 from pathlib import Path
 
 import numpy as np
 import pytest
 from compat_support import ours
 from newer_cudnn import CASES, attention
-from support import fetched, output_of, random_inputs, start_python
+from support import newest_cudnn, output_of, random_inputs, start_python
 
 import cudnn_fe as fe
-from cudnn_fe._backend.library import cudnn_cuda_major, locate
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.cudnn
@@ -19,10 +17,7 @@ pytestmark = pytest.mark.cudnn
 
 def with_the_newest_wheel(tmp_path, module):
     """What a module's `main` prints."""
-    folder, major = fetched("CUDNN_FE_TEST_NEW_CUDNN", "nvidia/cudnn/lib"), cudnn_cuda_major()
-    helpers = [os.path.dirname(locate(f"{name}.so.{major}")[0]) for name in ("libnvrtc", "libcublasLt")]
-    search = os.pathsep.join([folder, *helpers, os.environ.get("LD_LIBRARY_PATH", "")])  # for the peer
-    environment = {"CUDNN_FE_LIBRARY": f"{folder}/libcudnn.so.9", "LD_LIBRARY_PATH": search, "CUDNN_FE_CACHE": "0"}
+    environment = newest_cudnn() | {"CUDNN_FE_CACHE": "0"}
     code = f"import cudnn_fe.compat as x; x.backend_version(); import {module}; {module}.main()"
     path = [HERE, HERE.parent, HERE.parent / "ops" / "attention"]
     return json.loads(output_of(start_python(tmp_path, "-c", code, path=path, **environment)))

@@ -14,6 +14,7 @@ import pytest
 
 import cudnn_fe as fe
 from cudnn_fe._backend.device import device_count
+from cudnn_fe._backend.library import cudnn_cuda_major, locate
 from cudnn_fe._compile.fusions import is_refusal
 from cudnn_fe._compile.options import DEFAULT_HEURISTICS
 from cudnn_fe._cudnn.candidates import EngineCandidates
@@ -64,6 +65,14 @@ def fetched(variable, name=""):
     if not os.path.isdir(folder):
         unavailable(f"{variable} has no {name or 'folder'}; see make test")
     return folder
+
+
+def newest_cudnn():
+    """The settings with which a child loads the newest wheel."""
+    folder, major = fetched("CUDNN_FE_TEST_NEW_CUDNN", "nvidia/cudnn/lib"), cudnn_cuda_major()
+    helpers = [os.path.dirname(locate(f"{name}.so.{major}")[0]) for name in ("libnvrtc", "libcublasLt")]
+    search = os.pathsep.join([folder, *helpers, os.environ.get("LD_LIBRARY_PATH", "")])  # for the peer
+    return {"CUDNN_FE_LIBRARY": f"{folder}/libcudnn.so.9", "LD_LIBRARY_PATH": search}
 
 
 def environment_with(path=(), **settings):
