@@ -14,7 +14,7 @@ from cudnn_fe._backend.device import get_device
 from cudnn_fe._compile import checking, trial_memory
 from cudnn_fe._compile.check import boxes
 from cudnn_fe._compile.check.trial import judge_on_gpu
-from cudnn_fe._compile.check.verdict import Expectation, judge
+from cudnn_fe._compile.check.verdict import Expectation
 from cudnn_fe._compile.placing import place
 from cudnn_fe._survey.fusions import random_fusion
 from cudnn_fe.reference._sample import whole
@@ -46,7 +46,7 @@ class Evaluated:
 def verdict_on(g, instead=None, spoil=lambda values: None):
     g.validate()
     placed = place(g)
-    return judge(placed, lambda outputs, data: Evaluated(placed, instead or g, outputs, data, spoil))
+    return Expectation(placed).judge(lambda outputs, data: Evaluated(placed, instead or g, outputs, data, spoil))
 
 
 def graph_of(define, device=None):

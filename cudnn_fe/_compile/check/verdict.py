@@ -37,10 +37,6 @@ class Run(Protocol):
 Runner = Callable[[Sequence[Tensor_attributes], Data], Run]
 
 
-def judge(placed: PlacedGraph, run: Runner, seed: int = 0) -> Verdict:
-    return Expectation(placed, seed).judge(run)
-
-
 class _Sample(NamedTuple):
     """The elements of an output that are compared. Of an amax of more than the sample, only a bound is known."""
 
