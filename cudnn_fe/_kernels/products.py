@@ -46,7 +46,7 @@ class _Product:
         self.blocks = divide_up(self.channel.size, _TILE * self.tiles)
         run = VECTOR_BYTES // values.stored(self.right).size
         self.all_steps = divide_up(self.depth, _RUNS * run)
-        self.at_once = tuning.PRODUCT_STEPS // (self.tiles * len(self.dots))
+        self.at_once, self.most_at_once = (count // (self.tiles * len(self.dots)) for count in tuning.PRODUCT_STEPS)
 
     def section(self, warps: int) -> Section:
         values, threads, channels = self.values, warps * WARP, _TILE * self.tiles
@@ -86,7 +86,9 @@ class _Product:
         values, rights, tiles = self.values, [dot.right for dot in self.dots.values()], self.tiles
         types = values.stored(self.left).codec, values.stored(self.right).codec
         widths = self._width(self.left), min(map(self._width, rights))
-        batches = divide_up(self.all_steps, warps * self.at_once)
+        # A narrower load takes a register of its own, so there is no room for more of those.
+        is_wide = min(widths[0] * 2, widths[1] * values.stored(self.right).size) == VECTOR_BYTES
+        batches = divide_up(self.all_steps, warps * (self.most_at_once if is_wide else self.at_once))
         steps = divide_up(self.all_steps, warps * batches)
         sizes = self.depth, self.row.size, tiles * len(rights), warps, batches, steps
         row = f"smaller<Offset>(group * {_GROUP} + thread % {WARP} / {_RUNS}, {self.row.size - 1})"

@@ -26,7 +26,7 @@ SPLIT_ELEMENTS = 6  # of a split row, that a thread takes at the least
 GATHERED_TOTALS = 8  # of a row's parts, that a thread reads so that its warp needs no barrier
 CACHED_BYTES = 1 << 17  # for each multiprocessor, that stay in the cache from one launch to the next
 
-PRODUCT_STEPS = 4  # of 32 bytes of weights, that a thread of a product asks for at once
+PRODUCT_STEPS = 4, 8  # of 32 bytes of weights, that a thread asks for at once: while warps can be added, and at most
 PRODUCT_THREADS = 512  # on each multiprocessor, which leaves room for the next kernel to ask for its weights
 PRODUCT_WARPS = 4, 16  # the fewest and the most that share a block's depth
 DOUBLED_CHANNELS = 128  # for each multiprocessor, from which on a block takes two tiles

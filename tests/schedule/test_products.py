@@ -88,6 +88,7 @@ def drawn(seed):
 
 
 SMALL = [*map(drawn, range(20)), (plain, "float16", (1, 1, 1)), (plain, "float16", (5, 2600, 24))]
+SMALL += [(plain, "float16", (2, depth, 24)) for depth in (4424, 4425)]  # several batches, of wide and narrow loads
 LARGE = [*map(drawn, range(20, 45)), (gated, "float16", (4, 2048, 8192)), (residual, "bfloat16", (1, 576, 1536))]
 LARGE += [
     (plain, "float16", (16, 8192, 2048)),

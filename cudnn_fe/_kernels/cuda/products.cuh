@@ -1,4 +1,4 @@
-// Products of few rows. A block takes TILES tiles of 16 channels, and each of its warps a stretch of the depth.
+// Products of few rows. A block takes TILES tiles of 16 channels, and its warps take turns along the depth.
 // A thread loads runs of neighbouring terms. The order of a sum is free, so they reach the tensor cores as they lie.
 
 // Two terms in the type of the left factor, which holds every value of 8 bits.
@@ -32,7 +32,7 @@ struct Multiplier {
     Run<Right, RUN, RIGHT_WIDTH, END> weights[STEPS][TILES][2];
 
     METHOD Offset first_term(int batch, int step) const {
-        return (((threadIdx.x / 32 * BATCHES + batch) * STEPS + step) * 4 + threadIdx.x % 4) * RUN;
+        return (((batch * WARPS + threadIdx.x / 32) * STEPS + step) * 4 + threadIdx.x % 4) * RUN;
     }
 
     METHOD void load_weights(int batch) {
