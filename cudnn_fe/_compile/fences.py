@@ -29,7 +29,7 @@ def fences(parts: Sequence[Part], after: Sequence[Sequence[int]]) -> Iterator[bo
             views = dict(zip(part.placed.arguments, part.arguments, strict=True))
             for tensor, is_residual in read_early(part.placed):
                 memory = views[tensor].memory
-                needed |= writers[memory] or caller * (is_residual and not (memory.is_frozen or memory.is_folded))
+                needed |= writers[memory] or caller * (is_residual and not memory.is_constant)
         yield bool(needed & ~over)
         earlier.append(before)
         ended.append(before if isinstance(part, CudnnPart) else over)

@@ -38,7 +38,7 @@ def schedule(support: Support, with_epilogues: bool = True) -> Schedule:
 
 def _parts(ops: Sequence[Op], support: Support, with_epilogues: bool, share_launches: bool = True) -> list[Part]:
     # A kernel reads its constants while earlier kernels run, so what the setup folds is no constant within the setup.
-    constants = {x for op in ops for x in op.reads if x.is_frozen or x.is_folded} - writers_of(ops).keys()
+    constants = {x for op in ops for x in op.reads if x.is_constant} - writers_of(ops).keys()
     parts: list[Part] = []
     works = fuse(ops, support, with_epilogues)
     with_attention = [attention_part(x, constants) if is_op(x, "ATTENTION") else x for x in works]

@@ -77,7 +77,7 @@ class _Fuser(Neighbours[Op | Part]):
         if loop is None or not self.may_wait(list(loop.ops), ops[-1]):
             return None
         # A caller may put an output in the place of an input, which other blocks would still be reading.
-        reads_input = any(not (x.is_intermediate or x.is_frozen or x.is_folded) for x in loop.loaded)
+        reads_input = any(not (x.is_intermediate or x.is_constant) for x in loop.loaded)
         return None if reads_input and not all(op.result.memory.is_intermediate for op in ops) else loop
 
     def _epilogues(self, product: Op) -> Iterator[list[Op]]:
@@ -136,7 +136,7 @@ def _may_write_over_an_input(ops: Sequence[Op], traces: Sequence[Trace]) -> bool
     """A caller may put a pointwise output in the place of an input, which another loop would still be reading."""
     outputs = [op.result for op in ops if op.tag == "POINTWISE" and not op.result.memory.is_intermediate]
     for writer, reader in permutations(traces, 2):
-        inputs = {x for x in reader.loaded if not (x.is_intermediate or x.is_frozen or x.is_folded)}
+        inputs = {x for x in reader.loaded if not (x.is_intermediate or x.is_constant)}
         inputs -= set(ops[0].reads)  # no output may overlap a factor anyway
         if any(x.elements >= y.elements for y in outputs if y.memory in writer.visited for x in inputs):
             return True

@@ -18,6 +18,8 @@ def stage_inputs(ops: Sequence[Op]) -> list[Op]:
     readers = Counter(x.memory for op in launches for x in op.operands)
     written = writers_of(ops)
     wanted = {x for x, count in readers.items() if count >= _MANY_READERS and x not in written and _is_small_input(x)}
+    if not wanted:
+        return list(ops)
     copies: dict[Memory, Memory] = {}
     staged: list[Op] = []
     for op in ops:

@@ -43,6 +43,10 @@ class Memory:
         return self.tensor is not None and Storage(self.tensor).is_frozen
 
     @property
+    def is_constant(self) -> bool:
+        return self.is_frozen or self.is_folded
+
+    @property
     def by_value(self) -> bool:
         return self.tensor is not None and self.tensor.is_pass_by_value
 
