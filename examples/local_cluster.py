@@ -27,7 +27,7 @@ SETTINGS = {
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 
 
-def run_beside_cluster(command: list[str], folder: str) -> int:
+def run_beside_cluster(command: list[str], folder: str, gpus: int) -> int:
     with socket.socket() as control:
         fcntl.ioctl(control, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
     os.environ.update(SETTINGS, RAY_TMPDIR=folder)
@@ -40,9 +40,11 @@ def run_beside_cluster(command: list[str], folder: str) -> int:
 
     cluster = Cluster()
     try:
-        # A replica takes one core, so each node has room for one. Neither declares a GPU.
-        cluster.add_node(num_cpus=1, include_dashboard=False, no_monitor=True, dashboard_agent_listen_port=0)
-        cluster.add_node(num_cpus=1)
+        # A replica takes one core, so each node has room for one.
+        cluster.add_node(
+            num_cpus=1, num_gpus=gpus, include_dashboard=False, no_monitor=True, dashboard_agent_listen_port=0
+        )
+        cluster.add_node(num_cpus=1, num_gpus=gpus)
         environment["RAY_ADDRESS"] = cluster.address
         environment["RAY_AUTH_TOKEN_PATH"] = f"{folder}/.ray/auth_token"  # which the head has just made
         return subprocess.call(command, env=environment)
@@ -53,12 +55,13 @@ def run_beside_cluster(command: list[str], folder: str) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--unshared", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--gpu", action="store_true", help="each node declares the first GPU as its own")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="default: bash")
     flags = parser.parse_args()
     if not flags.unshared:
-        os.execvp(UNSHARE[0], [*UNSHARE, sys.executable, __file__, "--unshared", *flags.command])
+        os.execvp(UNSHARE[0], [*UNSHARE, sys.executable, __file__, "--unshared", *sys.argv[1:]])
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(run_beside_cluster(flags.command or ["bash"], folder))
+        sys.exit(run_beside_cluster(flags.command or ["bash"], folder, int(flags.gpu)))
 
 
 if __name__ == "__main__":

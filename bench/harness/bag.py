@@ -6,9 +6,7 @@ from serving.runner import Card
 import cudnn_fe as fe
 
 
-def bag_of_words(table, tokenizer):
-    device = fe.DeviceProfile.named("h100")
-
+def bag_of_words(table, tokenizer, device):
     def function(batch, length):
         g = fe.Graph(io_data_type="float32", device=device)
         tokens, counts = g.tensor([batch, length], data_type="int32"), g.tensor([batch], data_type="int32")

@@ -58,11 +58,11 @@ def kill_under_load(victim, expected):
                 client.result()
 
 
-def main(plans, table):
+def main(plans, table, where):
     assert [name for name, interface in psutil.net_if_stats().items() if interface.isup] == ["lo"]
     expected = [np.load(table)[tokens].sum(0) for tokens in INPUTS]
     with command(".", "embedding_cluster.py", plans) as server:
-        assert server.greeting.startswith("Starting 2 replicas on the NumPy reference")
+        assert server.greeting.startswith(f"Starting 2 replicas on {where}")
         victim, survivor = replicas()
         assert victim.ppid() != survivor.ppid()  # their nodes' raylets
         kill_under_load(victim, expected)

@@ -1,4 +1,4 @@
-"""The server on a real Ray cluster of two nodes, in a network of its own. With no GPU declared, the reference runs."""
+"""The server on a real Ray cluster of two nodes, in a network of its own. Both use one GPU, or the reference."""
 
 import sys
 
@@ -12,14 +12,15 @@ from support import ROOT, TESTS, output_of, start_python
 from tokenizers import Tokenizer
 
 
-@pytest.mark.cudnn
 @pytest.mark.slow
-def test_a_replica_that_is_killed_under_load_is_replaced(tmp_path):
+def test_a_replica_that_is_killed_under_load_is_replaced(tmp_path, device):
     require("ray")
     np.save(tmp_path / "table.npy", table := np.random.default_rng(0).standard_normal((30522, 3), np.float32))
     with fetching():
         tokenizer = Tokenizer.from_file(str(fetch(SOURCE, "tokenizer.json")))
-    plan_folder.save(tmp_path / "plans", bag_of_words(table, tokenizer), [2], [8])
-    arguments = [ROOT / "examples" / "local_cluster.py", sys.executable, TESTS / "examples" / "killed_replica.py"]
-    process = start_python(tmp_path, *arguments, "plans", "table.npy", path=[ROOT / "examples", TESTS])
+    plan_folder.save(tmp_path / "plans", bag_of_words(table, tokenizer, device), [2], [8])
+    flags, where = (["--gpu"], "2 GPUs") if device == 0 else ([], "the NumPy reference")
+    cluster = [ROOT / "examples" / "local_cluster.py", *flags]
+    script = [sys.executable, TESTS / "examples" / "killed_replica.py", "plans", "table.npy", where]
+    process = start_python(tmp_path, *cluster, *script, path=[ROOT / "examples", TESTS])
     assert output_of(process).endswith("replaced\n")

@@ -36,10 +36,10 @@ def assert_embeds_as(oracle, runner, texts):
         pytest.param("sentence-transformers/all-mpnet-base-v2", id="MPNet"),
     ],
 )
-def test_a_pretrained_model(library, name):
+def test_a_pretrained_model(library, name, device):
     with fetching():
         runner, oracle = (
-            options.load_model(name, profile()).runner([3], [13]),
+            options.load_model(name, device).runner([3], [13]),
             library.SentenceTransformer(name, device="cpu"),
         )
     assert runner.card.name == name
@@ -83,14 +83,13 @@ def test_a_classifier_is_no_reranker(small_bert):
         options.load_model(small_bert(BertForSequenceClassification, num_labels=3), profile())
 
 
-@pytest.mark.cudnn
-def test_a_cross_encoder_ranks_from_saved_plans_without_pytorch(library, tmp_path):
+def test_a_cross_encoder_ranks_from_saved_plans_without_pytorch(library, tmp_path, device):
     query = "Who plays an instrument?"
     with fetching():
-        model, oracle = options.load_model(RERANKER, profile()), library.CrossEncoder(RERANKER, device="cpu")
+        model, oracle = options.load_model(RERANKER, device), library.CrossEncoder(RERANKER, device="cpu")
     plan_folder.save(tmp_path / "plans", model, [3], [27])
     (tmp_path / "torch.py").write_text("raise ImportError('saved plans must not need this')")
-    settings = {"CUDA_VISIBLE_DEVICES": "", "path": [tmp_path]}
+    settings = {"path": [tmp_path]} | ({} if device == 0 else {"CUDA_VISIBLE_DEVICES": ""})
     with command(tmp_path, "embedding_server.py", "--port", 0, "--plans", "plans", **settings) as server:
         _, answer = post(server.url, {"model": RERANKER, "query": query, "documents": SENTENCES})
         assert metrics(server.root)["encoder_builds"] == 0
