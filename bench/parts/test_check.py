@@ -1,5 +1,6 @@
 """What the check adds to a cold build: of the small workloads in fresh processes, and of whole models."""
 
+import gc
 import os
 
 import pytest
@@ -10,6 +11,7 @@ from harness.workloads import SMALL
 
 import cudnn_fe as fe
 import cudnn_fe.torch
+from cudnn_fe._backend.device import get_device
 
 os.environ["CUDA_CACHE_DISABLE"] = "1"  # or the driver would keep what the first contender has compiled
 
@@ -49,13 +51,20 @@ def test_first_build(measure, builders, name, index, way):
     assert builds >= 1
 
 
+def drop_earlier_builds():
+    """Or whichever build came next would pay for freeing them."""
+    fe.cache.clear()
+    gc.collect()
+    get_device(0).collect()
+
+
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("name", MODELS)
-def test_model(measure, models, name, way):
+def test_model(measure, turn, models, name, way):
     (g, inputs, outputs), plans = models[name], []
 
     def build(_):
         plans.append(g.compile(inputs, outputs, check=WAYS[way]))
 
-    measure("the check", name, way, build, calls=1, rounds=1, before=fe.cache.clear)
+    measure("the check", name, way, build, calls=1, rounds=1, before=drop_earlier_builds)
     assert plans[0].checked is WAYS[way]
