@@ -9,8 +9,8 @@ py = import('python').find_installation(pure: false)
 
 extensions = {
   '': ['capi'],
-  '_backend': ['descriptor', 'device', 'enums', 'library', 'nvrtc', 'process'],
-  '_cudnn': ['engines', 'lowering'],
+  '_backend': ['descriptor', 'device', 'enums', 'library', 'nvrtc', 'process', 'settings'],
+  '_cudnn': ['engines', 'lowering', 'whole'],
   '_graph': [
     'array_methods', 'attributes', 'builder', 'definition', 'eager', 'expansion', 'key', 'layout', 'node', 'registry',
     'storage', 'tensor',
@@ -21,8 +21,8 @@ extensions = {
   '_ops/arrays': ['operators', 'view'],
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [
-    'arrays', 'captures', 'dispatch', 'fills', 'keyed', 'launcher', 'loans', 'modules', 'overlaps', 'producers',
-    'recording', 'replay', 'slots', 'step_graph', 'streams', 'timing',
+    'arrays', 'captures', 'cupy_fields', 'dispatch', 'fills', 'keyed', 'launcher', 'loans', 'modules', 'overlaps',
+    'producers', 'recording', 'replay', 'slots', 'step_graph', 'streams', 'timing',
   ],
   'compat': ['_execution', '_handles'],
 }

@@ -17,8 +17,9 @@ from cudnn_fe._backend.log import debug
 from cudnn_fe._backend.profile import DeviceProfile
 from cudnn_fe._backend.text import parse_json
 from cudnn_fe._compile import container
-from cudnn_fe._compile.arguments import call_order, folded_slot, own_tensors, slots_of
+from cudnn_fe._compile.arguments import call_order, own_tensors
 from cudnn_fe._compile.compiled import PlanContents
+from cudnn_fe._compile.empty_sequences import recipe_for_calls
 from cudnn_fe._compile.explain import explanation, explanation_as_dot
 from cudnn_fe._compile.options import CompileOptions, checked_options
 from cudnn_fe._compile.pipeline import compile_graph
@@ -274,7 +275,7 @@ class Graph(StagedMethods, Subgraph):
 class Plan(Launcher):
     """What `Graph.compile` returns. Any thread may call it, on any stream."""
 
-    __slots__ = ("_contents",)
+    __slots__ = ("_contents", "_recipe")
 
     _contents: PlanContents
 
@@ -311,8 +312,7 @@ class Plan(Launcher):
     @property
     def name(self) -> str:
         """The engine and its knobs as cuDNN numbers them, such as "eng7_k24=4", or "kernel"; for each part."""
-        compiled = self._contents.compiled
-        return "+".join(x.name for x in (compiled.engines if "is_one_fusion" in compiled.details else compiled.choices))
+        return "+".join(choice.name for choice in self._contents.compiled.choices)
 
     @property
     def engine(self) -> int | None:
@@ -340,14 +340,14 @@ class Plan(Launcher):
         """How calls are launched: "replay", "recapture" or "direct". None if built for a device profile."""
         if self._contents.placed.device is None:
             return None
-        return self._contents.compiled.recipe.verdict() if self._contents.replays else "direct"
+        return self._recipe.verdict() if self._contents.replays else "direct"
 
     @property
     def path_reason(self) -> str:
         """Why the path is not "replay"; empty if it is."""
         if self.path is None:
             return "it was built for a device profile"
-        return self._contents.compiled.recipe.reason if self._contents.replays else "replay is switched off"
+        return self._recipe.reason if self._contents.replays else "replay is switched off"
 
     def with_shapes(self, shapes: Mapping[Tensor_attributes, tuple[Sequence[int], Sequence[int] | None]]) -> Plan:
         """A plan that runs the same kernels on other (dims, strides), for a graph made with `dynamic_shapes`.
@@ -420,18 +420,22 @@ class Plan(Launcher):
 
     def _link(self, contents: PlanContents) -> None:
         self._contents, placed, compiled = contents, contents.placed, contents.compiled
-        recipe = compiled.recipe
-        roles = {tensor: f"input {index}" for index, tensor in enumerate(contents.inputs)}
-        roles |= {tensor: f"output {index}" for index, tensor in enumerate(contents.outputs)}
-        kinds = {x: roles.get(x, "state" if Storage(x).is_state else "constant") for x in placed.arguments}
-        labels = {x: kind + (f" {x.name!r}" if x.name else "") for x, kind in kinds.items()}
+        self._recipe = recipe = recipe_for_calls(placed, compiled)
         positions = {tensor: index for index, tensor in enumerate(placed.arguments)}
-        constants = {index: Storage(tensor).array for tensor, index in positions.items() if tensor not in roles}
-        order = [positions[tensor] for tensor in roles]
-        slots = slots_of(placed, labels) + folded_slot(compiled.folded_size)
+        slots, order, constants = list(compiled.step_graph.slots), [], {}
+
+        def label(tensor: Tensor_attributes, role: str) -> int:
+            position = positions.pop(tensor)
+            slots[position] = slots[position].labelled(f"{role} {tensor.name!r}" if tensor.name else role)
+            return position
+
+        for side, tensors in (("input", contents.inputs), ("output", contents.outputs)):
+            order += [label(tensor, f"{side} {index}") for index, tensor in enumerate(tensors)]
+        for tensor in list(positions):
+            constants[label(tensor, "state" if Storage(tensor).is_state else "constant")] = Storage(tensor).array
         setup = compiled.setup.step_graph if compiled.setup else None
         may_share = partial(_may_share, contents)
-        self._attach(recipe, slots, order, len(contents.inputs), constants, contents.replays, may_share, setup)
+        self._attach(recipe, tuple(slots), order, len(contents.inputs), constants, contents.replays, may_share, setup)
         if placed.device is None:
             return
         # Calls free what has been dropped, but a program may go on building without making any.
@@ -445,8 +449,7 @@ class Plan(Launcher):
         compiled = self._contents.compiled
         if len(compiled.engines) > 1:
             raise InvalidGraphError(f"this plan has {len(compiled.engines)} fusions, each with its own engine")
-        is_one_fusion = len(compiled.engines) == len(compiled.choices) or "is_one_fusion" in compiled.details
-        return compiled.engines[0] if is_one_fusion and compiled.engines else None
+        return compiled.engines[0] if len(compiled.engines) == len(compiled.choices) else None
 
 
 def _may_share(contents: PlanContents, position: int, written: int, distance: int) -> bool:

@@ -33,6 +33,8 @@ class DataType(Enum):
     UINT32 = c.DATA_UINT32
     FP8_E5M3 = c.DATA_FP8_E5M3
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and types are looked up all the time
+
 
 class TensorReordering(Enum):
     """An order into which the caller has already put the data of a tensor."""

@@ -12,7 +12,7 @@ from cudnn_fe._runtime.steps import WORKSPACE_ALIGNMENT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
+    from collections.abc import Iterable
 
     from cudnn_fe._graph.definition import Definition
     from cudnn_fe._graph.placed import PlacedGraph
@@ -35,9 +35,9 @@ def slot_of(tensor: Tensor_attributes, label: str, written: bool) -> Slot:
     )
 
 
-def slots_of(placed: PlacedGraph, labels: Mapping[Tensor_attributes, str] | None = None) -> tuple[Slot, ...]:
+def slots_of(placed: PlacedGraph) -> tuple[Slot, ...]:
     written = placed.definition.written() | placed.definition.written_states()
-    return tuple(slot_of(x, labels[x] if labels else "", x in written) for x in placed.arguments)
+    return tuple(slot_of(x, "", x in written) for x in placed.arguments)
 
 
 def folded_slot(size: int) -> tuple[Slot, ...]:

@@ -31,11 +31,6 @@ class KernelChoice:
         self.source = source
 
 
-def filling_part() -> dict[str, Any]:
-    """The entry in `details["parts"]` of a step that fills empty sequences, which is no operation of the graph."""
-    return {"operations": [], "stored": [], "scratch": 0, "checked": True}
-
-
 class CompiledGraph:
     """What the caches hold. It has no names and no constants' arrays, so any graph with its key may use it.
 
@@ -44,7 +39,7 @@ class CompiledGraph:
     folded constants.
     """
 
-    __slots__ = ("choices", "details", "folded_size", "kernels", "recipe", "setup", "step_graph")
+    __slots__ = ("choices", "details", "folded_size", "kernels", "recipe", "recipe_for_calls", "setup", "step_graph")
 
     def __init__(
         self,
@@ -60,6 +55,7 @@ class CompiledGraph:
         slots = slots_of(placed) + folded_slot(folded_size)
         self.step_graph = StepGraph(placed.device, slots, tuple(steps), workspace_size)
         self.recipe = ReplayRecipe(self.step_graph)
+        self.recipe_for_calls: ReplayRecipe | None = None  # its first plan asks empty_sequences.py
         self.choices, self.details, self.kernels = tuple(choices), details or {}, kernels
         self.folded_size, self.setup = folded_size, setup
 

@@ -5,40 +5,65 @@ Hopper's engines skip those, which no check can see, since it depends on the len
 
 from __future__ import annotations
 
+import struct
+
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._compile.checking import description_of
-from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice, filling_part
+from cudnn_fe._compile.compiled import KernelChoice
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import at_rank
-from cudnn_fe._runtime.steps import ARGUMENT, Source, Step
+from cudnn_fe._runtime.replay import ReplayRecipe
+from cudnn_fe._runtime.step_graph import StepGraph
+from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, Source, Step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from cudnn_fe._compile.compiled import CompiledGraph
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.placed import PlacedGraph
     from cudnn_fe._graph.tensor import Tensor_attributes
 
 _WRITE_ZEROS = (1, 8)  # the generic engines
 _MINUS_INFINITY = 0xFF800000
-_TYPES = {8: "char", 16: "short", 32: "int", 64: "long long"}
 _BLOCKS, _THREADS = 4, 256  # for each sequence. Few, since nearly all find nothing to do
-_KERNEL = """extern "C" __global__ void empty_sequences({parameters}) {{
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
-    const long long b = blockIdx.x;
-    if ({keys} > 0) return;
-    const long long rows = {queries}, first = blockIdx.y * blockDim.x + threadIdx.x, step = gridDim.y * blockDim.x;
-{loops}}}
-"""
-_LOOP = """    for (long long i = first; i < rows * {row}; i += step)
-        {name}[{start} + i / {size} % {heads} * {stride[1]} + i / {row} * {stride[2]} + i % {size} * {stride[3]}]
-            = {value}u;
-"""
 
 
-def may_lack_keys(placed: PlacedGraph) -> Node | None:
+def recipe_for_calls(placed: PlacedGraph, compiled: CompiledGraph) -> ReplayRecipe:
+    """What a plan of this build launches. A schedule has the kernel among its parts, and one fusion gets it here."""
+    if compiled.recipe_for_calls is None:
+        recipe, steps = compiled.recipe, compiled.step_graph
+        if "parts" not in compiled.details and (filling := filling_step(placed, compiled)):
+            both = *steps.steps, filling[0]._replace(after=(0,))
+            recipe = ReplayRecipe(StepGraph(placed.device, steps.slots, both, steps.workspace_size))
+        compiled.recipe_for_calls = recipe
+    return compiled.recipe_for_calls
+
+
+def filling_step(placed: PlacedGraph, fusion: CompiledGraph) -> tuple[Step, KernelChoice] | None:
+    """Its arguments are those of the fusion."""
+    if (node := _may_lack_keys(placed)) is None or fusion.engines[0].engine in _WRITE_ZEROS:
+        return None
+    from cudnn_fe._compile.kernels import module_of  # they load the generator of kernels
+    from cudnn_fe._kernels import written_by_hand
+
+    o, stats = node.port("O"), node.port("Stats")
+    is_written = stats and Storage(stats).root in placed.arguments and stats.data_type is DataType.FLOAT
+    stats = stats if is_written and not node.port("SINK_TOKEN") else None
+    numbers = [node.port("Q").dim[2], _BLOCKS, _THREADS]
+    for side in ("Q", "KV"):
+        numbers += [*_integers(_lengths(node, side)), getattr(node.declared, f"SEQ_LEN_{side}") is None]
+    numbers += [*_result(o, 0), *(_result(stats, _MINUS_INFINITY) if stats else [0] * len(_result(o, 0)))]
+    sources = [Source(0, DEVICE_DATA, struct.pack(f"<{len(numbers)}q", *numbers), 0)]
+    tensors = _lengths(node, "Q"), _lengths(node, "KV"), o, o.get_ragged_offset(), stats
+    for x in (*tensors, stats and stats.get_ragged_offset()):
+        storage = Storage(x or o)  # what is absent is never read
+        sources.append(Source(len(sources), ARGUMENT, placed.arguments.index(storage.root), storage.byte_offset))
+    source = written_by_hand("empty_sequences")
+    launch = "empty_sequences", (node.port("Q").dim[0] * _BLOCKS, 1, 1), (_THREADS, 1, 1), 0, 1
+    return Step(module_of(source, (launch,), placed), sources), KernelChoice(source)
+
+
+def _may_lack_keys(placed: PlacedGraph) -> Node | None:
     """The fusion's attention, if a call could give it such a sequence."""
     for node in placed.definition.nodes:
         if node.operation.tag == "SDPA" and not _has_one_query(node):
@@ -47,32 +72,6 @@ def may_lack_keys(placed: PlacedGraph) -> Node | None:
             if queries is not keys and all(x in placed.arguments and not x.is_pass_by_value for x in roots):
                 return node
     return None
-
-
-def filling_step(placed: PlacedGraph, fusion: CompiledGraph) -> tuple[Step, KernelChoice] | None:
-    """Its arguments are those of the fusion."""
-    if (node := may_lack_keys(placed)) is None or fusion.engines[0].engine in _WRITE_ZEROS:
-        return None
-    from cudnn_fe._compile.kernels import module_of  # it loads the generator of kernels
-
-    source, tensors = _source(placed, node)
-    launch = "empty_sequences", (node.port("Q").dim[0], _BLOCKS, 1), (_THREADS, 1, 1), 0, 1
-    places = [(placed.arguments.index(Storage(x).root), Storage(x).byte_offset) for x in tensors]
-    sources = [Source(index, ARGUMENT, *place) for index, place in enumerate(places)]
-    return Step(module_of(source, (launch,), placed), sources), KernelChoice(source)
-
-
-def with_filling(placed: PlacedGraph, fusion: CompiledGraph) -> CompiledGraph:
-    """For a graph that is one fusion."""
-    if (filling := filling_step(placed, fusion)) is None:
-        return fusion
-    (step,), (last, choice), size = fusion.step_graph.steps, filling, fusion.workspace_size
-    operations = [[index, node.operation.tag.lower()] for index, node in enumerate(placed.definition.nodes)]
-    part = {"operations": operations, "stored": [], "scratch": size, "checked": fusion.details.get("checked")}
-    if part["checked"] is None:
-        part["fusion"] = description_of(placed, step)
-    details = fusion.details | {"parts": [part, filling_part()], "is_one_fusion": True}
-    return CompiledGraph(placed, [step, last._replace(after=(0,))], size, [*fusion.choices, choice], details)
 
 
 def _has_one_query(node: Node) -> bool:
@@ -85,32 +84,16 @@ def _lengths(node: Node, side: str) -> Tensor_attributes | None:
     return getattr(node.declared, f"SEQ_LEN_{side}") or getattr(node.declared, f"CU_SEQ_LEN_{side}")  # type: ignore[no-any-return]
 
 
-def _source(placed: PlacedGraph, node: Node) -> tuple[str, list[Tensor_attributes]]:
-    """The kernel, and the tensors that it takes."""
-    names: dict[Tensor_attributes, str] = {}
+def _integers(x: Tensor_attributes | None) -> list[int]:
+    """This and the next give the fields of a structure in the kernel's source."""
+    return [x.stride[0] * _width(x), _width(x)] if x else [0, 0]
 
-    def name(x: Tensor_attributes) -> str:
-        return names.setdefault(x, f"p{len(names)}")
 
-    def entry(x: Tensor_attributes, sequence: str = "b") -> str:
-        return f"{name(x)}[{sequence} * {x.stride[0]}]"
+def _result(x: Tensor_attributes, bits: int) -> list[int]:
+    (_, heads, _, size), (batch, *others), offsets = at_rank(x, 4).dim, at_rank(x, 4).stride, x.get_ragged_offset()
+    stride = [step * _width(x) for step in (x.get_ragged_offset_multiplier() if offsets else batch, *others)]
+    return [heads, size, _width(x), bits, *stride, *_integers(offsets)]
 
-    def length(side: str) -> str:
-        x = _lengths(node, side)
-        assert x is not None
-        return entry(x) if getattr(node.declared, f"SEQ_LEN_{side}") else f"({entry(x, '(b + 1)')} - {entry(x)})"
 
-    results, loops = {node.port("O"): 0}, ""
-    stats = node.port("Stats")
-    if stats and Storage(stats).root in placed.arguments and stats.data_type is DataType.FLOAT:
-        results |= {} if node.port("SINK_TOKEN") else {stats: _MINUS_INFINITY}
-    for x, value in results.items():
-        (_, heads, _, size), stride = at_rank(x, 4).dim, at_rank(x, 4).stride
-        offsets = x.get_ragged_offset()
-        start = f"{entry(offsets)} * {x.get_ragged_offset_multiplier()}LL" if offsets else f"b * {stride[0]}"
-        shape = {"heads": heads, "size": size, "row": heads * size, "stride": stride}
-        loops += _LOOP.format(name=name(x), start=start, value=value, **shape)
-    most, given = node.port("Q").dim[2], length("Q")
-    lengths = {"keys": length("KV"), "queries": f"{given} < {most} ? {given} : {most}"}
-    parameters = ", ".join(f"{_TYPES[BITS[x.get_data_type()]]}* {own}" for x, own in names.items())
-    return _KERNEL.format(parameters=parameters, loops=loops, **lengths), list(names)
+def _width(x: Tensor_attributes) -> int:
+    return BITS[x.get_data_type()] // 8

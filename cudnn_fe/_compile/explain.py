@@ -20,6 +20,8 @@ def explanation(plan: PlanContents, with_source: bool) -> str:
     count, size = len(compiled.choices), compiled.workspace_size
     lines = [f"{count} part{'s' * (count > 1)} for {placed.gpu}, with {size} bytes of workspace"]
     lines += _listing(placed, compiled, with_source)
+    if compiled.recipe_for_calls is not compiled.recipe:
+        lines.append("  then a kernel of ours fills empty sequences")
     if compiled.setup:
         lines.append(f"once, to fold {compiled.folded_size} bytes of constants:")
         lines += [f"  {line}" for line in _listing(placed, compiled.setup, with_source)]

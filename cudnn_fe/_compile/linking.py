@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cudnn_fe._compile.checking import description_of
-from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice, filling_part
+from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice
 from cudnn_fe._compile.fences import fences
 from cudnn_fe._cudnn.choice import EngineChoice
 from cudnn_fe._graph.placed import PlacedGraph
@@ -89,4 +89,4 @@ def _described(parts: Sequence[Part], builds: Sequence[BuiltPart], arena: Arena)
             described["fusion"] = description_of(part.placed, built.step)
         yield described
         if built.filling:
-            yield filling_part()
+            yield {"operations": [], "stored": [], "scratch": 0, "checked": True}

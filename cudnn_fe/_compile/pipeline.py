@@ -6,11 +6,10 @@ from functools import partial
 
 from cudnn_fe._backend.errors import CacheMissError, Error
 from cudnn_fe._backend.log import debug
-from cudnn_fe._compile.empty_sequences import may_lack_keys, with_filling
 from cudnn_fe._compile.fusions import MOST_NODES, build_fusion, is_refusal
 from cudnn_fe._compile.gate import through_caches, verified
 from cudnn_fe._compile.store import SCHEDULED, store
-from cudnn_fe._cudnn.allowed import is_one_core, may_be_attention
+from cudnn_fe._cudnn.whole import is_one_core, may_be_attention
 from cudnn_fe._graph.storage import Storage
 
 TYPE_CHECKING = False
@@ -24,10 +23,8 @@ if TYPE_CHECKING:
 
 def compile_graph(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:
     # An engine's index and other shapes have a meaning for one fusion only.
-    if options.single_fusion or placed.dynamic_shapes:
+    if options.single_fusion or placed.dynamic_shapes or options.engine is not None:
         return build_fusion(placed, options)
-    if options.engine is not None:
-        return _as_one_fusion(placed, options)
     try:
         return verified(placed, lambda: _compile(placed, options))
     except CacheMissError as miss:
@@ -45,24 +42,17 @@ def _compile(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:
     nodes = placed.definition.nodes
     # Only cuDNN's engines can keep to a number of multiprocessors.
     is_for_cudnn = len(nodes) <= MOST_NODES and (is_one_core(nodes) or may_be_attention(nodes) or placed.sm_count)
-    if is_for_cudnn and not may_lack_keys(placed) and (compiled := store.recall(placed, options.key())):
+    if is_for_cudnn and (compiled := store.recall(placed, options.key())):
         return compiled
     request = _request(options, [index for index, x in enumerate(placed.arguments) if Storage(x).is_frozen])
     if is_for_cudnn:
         try:
-            return store.recall(placed, request) or store.find(placed, request) or _as_one_fusion(placed, options)
+            return store.recall(placed, request) or store.find(placed, request) or build_fusion(placed, options)
         except Error as error:
             if not is_refusal(error):
                 raise
             debug("the graph is scheduled, since it is not one fusion: %s", error)
     return through_caches(placed, request, lambda: _build_scheduled(placed, options))
-
-
-def _as_one_fusion(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph:
-    if not may_lack_keys(placed):
-        return build_fusion(placed, options)
-    request = f"{options.key()} {SCHEDULED}, filling empty sequences"
-    return through_caches(placed, request, lambda: with_filling(placed, build_fusion(placed, options)))
 
 
 def _request(options: CompileOptions, frozen: Sequence[int]) -> str:

@@ -9,7 +9,7 @@ from copy import copy
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.compiled import CompiledGraph
-from cudnn_fe._compile.empty_sequences import filling_step, with_filling
+from cudnn_fe._compile.empty_sequences import filling_step
 from cudnn_fe._compile.fusions import MOST_NODES, build_fusion, is_refusal, refusal_of
 from cudnn_fe._compile.gate import require_workspace
 from cudnn_fe._compile.kernels import build_kernel
@@ -68,7 +68,7 @@ def _rivals(scheduled: CompiledGraph, support: Support, options: CompileOptions)
 def _whole(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph | None:
     try:
         is_small = len(placed.definition.nodes) <= MOST_NODES
-        return with_filling(placed, build_fusion(placed, options)) if is_small else None
+        return build_fusion(placed, options) if is_small else None
     except Error as error:
         if not is_refusal(error):
             raise

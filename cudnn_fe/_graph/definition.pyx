@@ -48,7 +48,13 @@ cdef class Definition:
 
     def written(self) -> set:
         """The tensors that nodes produce."""
-        return {tensor for node in self.nodes for port in node.operation.outputs for tensor in node.tensors(port)}
+        cdef Node node
+        cdef Port port
+        cdef set written = set()
+        for node in self.nodes:
+            for port in node.operation.outputs:
+                written.update(port.tensors(node.attributes.values.get(port.name)))
+        return written
 
     def written_states(self) -> set:
         """The states that nodes write in place."""

@@ -96,6 +96,11 @@ def _functions(
     return {"elementwise": elementwise(loops, multiprocessors)}, 0
 
 
+def written_by_hand(name: str) -> str:
+    """The source of a whole kernel in cuda/."""
+    return "\n".join(map(piece, ("basics", "ptx", name)))
+
+
 @functools.cache
 def piece(name: str) -> str:
     return (Path(__file__).parent / "cuda" / f"{name}.cuh").read_text()

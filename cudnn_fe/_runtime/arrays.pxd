@@ -32,7 +32,6 @@ cdef class Reader:
 cdef Reader reader_of(object array)
 cdef Reader known_reader(object array)
 cdef void* stream_of(object stream) except? NULL
-cdef int wait_for(void* producer, void* consumer) except -1
 cdef uint32_t element_of(str name) noexcept
 cdef str element_name(uint32_t element)
 cdef bint on_host(View* view) noexcept

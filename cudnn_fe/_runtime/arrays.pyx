@@ -1,7 +1,6 @@
 """Reads the address, type, shape and strides of an array, by the fastest means that its type offers."""
 
 import sys
-from types import GetSetDescriptorType
 
 from cudnn_fe._backend.data_types import ARRAY_NAMES
 from cudnn_fe._backend.device import get_device
@@ -12,18 +11,18 @@ from cudnn_fe._runtime.producers import export
 
 cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
-from cudnn_fe._backend.library cimport check_cuda, cuda, driver_version
+from cudnn_fe._backend.library cimport cuda, driver_version
+from cudnn_fe._runtime.cupy_fields cimport ArrayFields, CupyFields, PointerFields, find_fields
+from cudnn_fe._runtime.producers cimport wait_for
 
 
 cdef extern from *:
-    """
-    #define READ_BY_DESCRIPTOR(descriptor, owner) Py_TYPE(descriptor)->tp_descr_get(descriptor, owner, NULL)
-    """
-    object attribute "READ_BY_DESCRIPTOR"(object descriptor, object owner)
+    int trailing_zeros "__builtin_ctz"(unsigned number)
 
 # DLPack's (code, bits) for each name of an element type.
 cdef dict CODES = {
@@ -65,12 +64,6 @@ cdef uint32_t element_of_dtype(object dtype) except 0:
 
 cdef inline int64_t item_size(uint32_t element) noexcept:
     return ((element >> 8 & 255) * (element >> 16) + 7) // 8
-
-
-@cython.cdivision(True)
-cdef inline bint in_elements(int64_t step, int64_t size, int64_t* stride) noexcept:
-    stride[0] = step // size
-    return stride[0] * size == step
 
 
 cdef bint on_host(View* view) noexcept:
@@ -147,7 +140,7 @@ cdef class Reader:
         raise BindingError(f"{type(array).__name__} offers neither DLPack nor __cuda_array_interface__")
 
     cdef bint peek(self, object array, dl.Array* described, int64_t* room) except -1:
-        """What `table` would tell, for a type without one, or False. `room` is for the shape and the strides."""
+        """What `table` would tell, for a type without one, or False. `room` is for the strides."""
         return False
 
     cdef int current_stream(self, int device, void** stream) except -1:
@@ -181,44 +174,39 @@ cdef class TorchReader(Reader):
 
 @cython.final
 cdef class CupyReader(Reader):
-    """`peek` goes by the getters of CuPy's classes, since looking names up and making tuples would cost the most."""
-
     cdef object get_current_stream
-    cdef object data, dtype, shape, strides, is_row_major, address, device_id  # the getters, or all None
+    cdef CupyFields fields
     cdef object last_dtype
     cdef uint32_t last_element
 
-    def __cinit__(self, kind, cupy):
-        self.get_current_stream = cupy.cuda.get_current_stream
-        getters = [getattr(kind, name, None) for name in ("data", "dtype", "_shape", "_strides", "_c_contiguous")]
-        getters += [getattr(cupy.cuda.MemoryPointer, name, None) for name in ("ptr", "device_id")]
-        if all([type(getter) is GetSetDescriptorType for getter in getters]):
-            self.data, self.dtype, self.shape, self.strides, self.is_row_major, self.address, self.device_id = getters
+    def __cinit__(self, cupy):
+        self.get_current_stream, self.fields = cupy.cuda.get_current_stream, find_fields(cupy)
 
     cdef bint peek(self, object array, dl.Array* described, int64_t* room) except -1:
-        cdef Py_ssize_t axis
-        if self.data is None:
+        if self.fields is None:
             return False
-        memory, dtype = attribute(self.data, array), attribute(self.dtype, array)
-        if dtype is not self.last_dtype:
-            self.last_element, self.last_dtype = elements_by_dtype.get(dtype, 0), dtype
-        cdef uint32_t element = self.last_element
-        cdef list sizes = attribute(self.shape, array)
-        if memory is None or not element or len(sizes) > MAX_RANK:
-            self.last_dtype = None  # `read` may be about to learn of it
-            return False
-        described.data, described.byte_offset = <void*><size_t>attribute(self.address, memory), 0
-        described.device = dl.ArrayDevice(dl.DEVICE_CUDA, attribute(self.device_id, memory))
-        described.dtype = dl.ArrayType(element & 255, element >> 8 & 255, element >> 16)
-        described.ndim, described.shape, described.strides = len(sizes), room, NULL
-        for axis in range(described.ndim):
-            room[axis] = sizes[axis]
-        if attribute(self.is_row_major, array) is True:
-            return True
-        sizes, described.strides = attribute(self.strides, array), room + <int>MAX_RANK
-        for axis in range(described.ndim):
-            if not in_elements(sizes[axis], item_size(element), &described.strides[axis]):
+        cdef ArrayFields* own = <ArrayFields*>(<char*><PyObject*>array + self.fields.array_start)
+        if own.dtype != <PyObject*>self.last_dtype:
+            dtype = <object>own.dtype
+            if dtype not in elements_by_dtype:  # `read` learns of it
                 return False
+            self.last_element, self.last_dtype = elements_by_dtype[dtype], dtype
+        cdef uint32_t element = self.last_element
+        cdef Py_ssize_t axis, rank = own.shape.end - own.shape.begin
+        if type(<object>own.data) is not self.fields.pointer_type or not element:
+            return False
+        if rank > MAX_RANK or own.strides.end - own.strides.begin != rank:
+            return False
+        cdef int shift = trailing_zeros(item_size(element))  # dividing would cost more than all the rest
+        for axis in range(rank):
+            if own.strides.begin[axis] & ((1 << shift) - 1):
+                return False
+            room[axis] = own.strides.begin[axis] >> shift
+        cdef PointerFields* pointer = <PointerFields*>(<char*>own.data + self.fields.pointer_start)
+        described.data, described.byte_offset = <void*>pointer.address, 0
+        described.device = dl.ArrayDevice(dl.DEVICE_CUDA, pointer.device)
+        described.dtype = dl.ArrayType(element & 255, element >> 8 & 255, element >> 16)
+        described.ndim, described.shape, described.strides = rank, own.shape.begin, room
         return True
 
     cdef object read(self, object array, View* view, void* stream):
@@ -290,23 +278,6 @@ cdef class InterfaceReader(Reader):
                 wait_for(stream_of(interface["stream"]), stream)
 
 
-cdef int capture_status(void* stream) noexcept:
-    """CUDA's, or -1 for the legacy stream while a blocking one is captured, which any use of it would break."""
-    cdef int status = cu.STREAM_CAPTURE_STATUS_NONE
-    return -1 if cuda.cuStreamIsCapturing(stream, &status) and stream == NULL else status
-
-
-cdef int wait_for(void* producer, void* consumer) except -1:
-    """A wait into or out of a capture would break it, and has no use: what is captured does not run now."""
-    cdef void* event
-    if producer != consumer and capture_status(producer) == capture_status(consumer):
-        check_cuda(cuda.cuEventCreate(&event, cu.EVENT_DISABLE_TIMING), "creating an event")
-        status = cuda.cuEventRecord(event, producer) or cuda.cuStreamWaitEvent(consumer, event, 0)
-        cuda.cuEventDestroy_v2(event)
-        check_cuda(status, "waiting for the array's stream")
-    return 0
-
-
 cdef dl.ExchangeTable* exchange_table(object kind):
     cdef dl.ExchangeHeader* header = NULL
     capsule = getattr(kind, "__dlpack_c_exchange_api__", None)
@@ -330,7 +301,7 @@ cdef Reader choose_reader(object array):
         reader = ExchangeReader()
         reader.table = table
     elif library == "cupy":
-        reader = CupyReader(type(array), sys.modules["cupy"])
+        reader = CupyReader(sys.modules["cupy"])
     elif library is not None:
         reader = TorchReader() if library == "torch" else NumpyReader()
     elif isinstance(array, OwnedArray):

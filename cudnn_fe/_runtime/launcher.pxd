@@ -1,4 +1,5 @@
 cimport cython
+from cpython.object cimport PyObject
 from libc.stdint cimport uint64_t
 
 from cudnn_fe._runtime.arrays cimport Reader
@@ -22,8 +23,9 @@ cdef class Launcher:
     cdef int device
     cdef bint replays, was_called
     cdef tuple slots  # those that a call fills: the inputs, then the outputs
+    cdef PyObject** borrowed_slots  # the same. From Python 3.12, a reference that is soon dropped stalls the CPU
     cdef Py_ssize_t* positions  # of each among the step graph's
-    cdef Py_ssize_t input_count
+    cdef Py_ssize_t slot_count, input_count
     cdef Slot workspace_slot
     cdef OverlapCheck overlaps
     cdef uint64_t* blank_call  # holds the constants' addresses
@@ -32,9 +34,12 @@ cdef class Launcher:
     cdef Lane last_lane
     cdef uint64_t last_key
     cdef dict lanes, allocators
+    cdef Reader last_reader
+    cdef list last_allocators
     cdef object __weakref__
 
     cdef object call(self, tuple inputs, object stream, object workspace, const uint64_t* known)
+    cdef list allocators_for(self, Reader reader, Call* call, tuple inputs)
     cdef set other_streams(self, tuple arguments, void* stream, bint is_given)
     cdef int run_among(self, set others, Call* call, uint64_t* words, bint has_workspace, kept) except -1
     cdef Lane lane_for(self, void* stream)

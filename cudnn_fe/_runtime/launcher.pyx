@@ -11,7 +11,9 @@ cimport cython
 from cpython.exc cimport PyErr_Clear
 from cpython.mem cimport PyMem_Free
 from cpython.object cimport Py_TYPE, PyObject
-from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE
+from cpython.ref cimport Py_INCREF
+from cpython.sequence cimport PySequence_Fast_ITEMS
+from cpython.tuple cimport PyTuple_GET_ITEM, PyTuple_GET_SIZE, PyTuple_New, PyTuple_SET_ITEM
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
@@ -19,9 +21,10 @@ from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
 from cudnn_fe._backend.device cimport Buffer, enter, leave
 from cudnn_fe._backend.library cimport check_cuda, cuda
-from cudnn_fe._runtime.arrays cimport MAX_RANK, View, dense_bytes, known_reader, on_host, reader_of, stream_of, wait_for
+from cudnn_fe._runtime.arrays cimport MAX_RANK, View, dense_bytes, known_reader, on_host, reader_of, stream_of
 from cudnn_fe._runtime.captures cimport free_dropped, is_capturing, release_finished_captures, run_captured
 from cudnn_fe._runtime.loans cimport keep_until_done, return_loans
+from cudnn_fe._runtime.producers cimport wait_for
 from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
 from cudnn_fe._runtime.slots cimport is_doubtful
@@ -56,6 +59,7 @@ cdef class Launcher:
             self.positions[index] = position
         self.device = step_graph.device.index if step_graph.device is not None else 0
         self.slots, self.input_count = tuple([<Slot?>slots[position] for position in order]), input_count
+        self.borrowed_slots, self.slot_count = PySequence_Fast_ITEMS(self.slots), len(order)
         self.workspace_slot = Slot(
             "the workspace", (step_graph.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
         )
@@ -134,23 +138,28 @@ cdef class Launcher:
         check_count(self, inputs, self.input_count)
         cdef Reader reader = library_of(self, inputs)
         cdef Call call = Call(choose_stream(self, reader, stream), stream is not None, NULL, False)
+        cdef list allocators = self.last_allocators
+        if allocators is None or reader is not self.last_reader:
+            allocators = self.allocators_for(reader, &call, inputs)
+        if stream is not None and call.stream != choose_stream(self, reader, None):
+            arguments = inputs + tuple(allocate_on(reader.library, self.device, <size_t>call.stream, allocators))
+        else:
+            arguments = with_outputs(inputs, allocators)
+        call.known = known
+        run(self, &call, reader, arguments, workspace, workspace is not None)
+        return arguments[self.input_count] if len(allocators) == 1 else arguments[self.input_count:]
+
+    cdef list allocators_for(self, Reader reader, Call* call, tuple inputs):
         cdef list allocators = self.allocators.get(reader)
         if allocators is None:
-            fill(self, &call, reader, NULL, inputs, None)
+            fill(self, call, reader, NULL, inputs, None)
             if reader is None or reader.library not in ALLOCATING:
                 raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
             self.step_graph.require_device()
             allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
             self.allocators[reader] = allocators
-        if stream is not None and call.stream != choose_stream(self, reader, None):
-            outputs = tuple(allocate_on(reader.library, self.device, <size_t>call.stream, allocators))
-        elif len(allocators) == 1:
-            outputs = (allocators[0](),)
-        else:
-            outputs = tuple([make() for make in allocators])
-        call.known = known
-        run(self, &call, reader, inputs + outputs, workspace, workspace is not None)
-        return outputs[0] if len(outputs) == 1 else outputs
+        self.last_reader, self.last_allocators = reader, allocators
+        return allocators
 
     cdef set other_streams(self, tuple arguments, void* stream, bint is_given):
         """The current streams of the arrays' libraries, but for the call's, or None if there are none.
@@ -240,11 +249,21 @@ cdef class Launcher:
             leave(pushed)
 
 
+cdef inline tuple with_outputs(tuple inputs, list allocators):
+    cdef Py_ssize_t index, count = len(inputs)
+    cdef tuple arguments = PyTuple_New(count + len(allocators))
+    for index in range(len(arguments)):
+        argument = inputs[index] if index < count else allocators[index - count]()
+        Py_INCREF(argument)
+        PyTuple_SET_ITEM(arguments, index, argument)
+    return arguments
+
+
 cdef inline int check_count(Launcher launcher, tuple arguments, Py_ssize_t count) except -1:
     """A count of -1 stands for all the slots."""
     if launcher.step_graph is None:
         raise InvalidGraphError("a plan comes from Graph.compile")
-    if len(arguments) != (count if count >= 0 else len(launcher.slots)):
+    if len(arguments) != (count if count >= 0 else launcher.slot_count):
         labels = [slot.label for slot in (launcher.slots[:count] if count >= 0 else launcher.slots)]
         raise BindingError(f"the call takes {len(labels)} arguments ({'; '.join(labels)}), not {len(arguments)}")
     return 0
@@ -253,11 +272,12 @@ cdef inline int check_count(Launcher launcher, tuple arguments, Py_ssize_t count
 cdef inline Reader library_of(Launcher launcher, tuple arguments):
     """The reader of the first device array that belongs to a library with streams, or else of a constant."""
     cdef Py_ssize_t index
+    cdef PyObject* argument
     cdef Reader reader
     for index in range(len(arguments)):
-        argument = arguments[index]
-        if not (<Slot>launcher.slots[index]).by_value and type(argument) is not int:
-            reader = reader_of(argument)
+        argument = PyTuple_GET_ITEM(arguments, index)
+        if not (<Slot>launcher.borrowed_slots[index]).by_value and type(<object>argument) is not int:
+            reader = reader_of(<object>argument)
             if reader.has_streams:
                 return reader
     return launcher.constant_reader
@@ -308,7 +328,7 @@ cdef list fill(Launcher launcher, Call* call, Reader reader, uint64_t* words, tu
     if words != NULL:
         memcpy(words, launcher.blank_call, launcher.step_graph.width * 8)
     for index in range(PyTuple_GET_SIZE(arguments)):
-        argument, slot = PyTuple_GET_ITEM(arguments, index), PyTuple_GET_ITEM(launcher.slots, index)
+        argument, slot = PyTuple_GET_ITEM(arguments, index), launcher.borrowed_slots[index]
         word = &words[launcher.positions[index]] if words != NULL else &unused
         is_usual = <void*>Py_TYPE(<object>argument) == usual_type
         call.is_mixed |= not (is_usual or (<Slot>slot).by_value)
@@ -335,7 +355,7 @@ cdef list fill(Launcher launcher, Call* call, Reader reader, uint64_t* words, tu
 
 cdef inline bint fits(Slot slot, object argument, Reader reader, int device, uint64_t* word) except -1:
     """The common case of `Slot.take`, without its copies. If this says no, `take` decides and gives the reason."""
-    cdef int64_t room[2 * MAX_RANK]
+    cdef int64_t room[MAX_RANK]
     cdef dl.Array array
     cdef int axis
     if slot.packed:

@@ -1,4 +1,4 @@
-"""Orders our use of an array that offers only DLPack behind its producer's work, without breaking a capture.
+"""Orders our use of an array behind its producer's work, without breaking a capture.
 
 DLPack has the producer make a stream of ours wait for its own, which it does not name. That breaks a capture unless
 both streams are in it, or the wait can be joined back.
@@ -61,6 +61,23 @@ def wait_for_constant(Device device not None) -> None:
             check_cuda(cuda.cuStreamSynchronize(NULL), "waiting for a constant")
 
 
+cdef int wait_for(void* producer, void* consumer) except -1:
+    """A wait into or out of a capture would break it, and has no use: what is captured does not run now."""
+    cdef void* event
+    if producer != consumer and capture_status(producer) == capture_status(consumer):
+        check_cuda(cuda.cuEventCreate(&event, cu.EVENT_DISABLE_TIMING), "creating an event")
+        status = cuda.cuEventRecord(event, producer) or cuda.cuStreamWaitEvent(consumer, event, 0)
+        cuda.cuEventDestroy_v2(event)
+        check_cuda(status, "waiting for the array's stream")
+    return 0
+
+
+cdef int capture_status(void* stream) noexcept:
+    """CUDA's, or -1 for the legacy stream while a blocking one is captured, which any use of it would break."""
+    cdef int status = cu.STREAM_CAPTURE_STATUS_NONE
+    return -1 if cuda.cuStreamIsCapturing(stream, &status) and stream == NULL else status
+
+
 cdef bint is_unusable(void* stream) noexcept:
     cdef int status = cu.STREAM_CAPTURE_STATUS_NONE
     return cuda.cuStreamIsCapturing(stream, &status) != cu.SUCCESS or status != cu.STREAM_CAPTURE_STATUS_NONE
@@ -78,16 +95,12 @@ cdef object probed(object array, Device device, void* stream, uint64_t capture):
 
     Otherwise there is nothing to wait for, since what is captured does not run now.
     """
-    cdef void* event
     cdef void* probe = take_probe(device)
     try:
         capsule = capsule_of(array, <size_t>probe)
         with device.activated():
             if is_unusable(probe):
-                check_cuda(cuda.cuEventCreate(&event, cu.EVENT_DISABLE_TIMING), "creating an event")
-                status = cuda.cuEventRecord(event, probe) or cuda.cuStreamWaitEvent(stream, event, 0)
-                cuda.cuEventDestroy_v2(event)
-                check_cuda(status, "waiting for the array's stream")
+                wait_for(probe, stream)
                 captured_in[type(array)] = capture
         return capsule
     finally:

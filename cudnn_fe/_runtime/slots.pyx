@@ -30,13 +30,14 @@ cdef class Slot:
     array that is long enough serves. Of `ragged` data only the offsets know the extent."""
 
     def __cinit__(
-        self, str label not None, tuple dim not None, tuple stride not None, data_type, int64_t alignment, *,
+        self, str label not None, tuple dim not None, tuple stride not None, data_type, int64_t alignment,
         bint by_value=False, bint written=False, bint ragged=False, bint reordered=False, int64_t vector_count=1,
     ):
         if not len(dim) == len(stride) <= MAX_RANK:
             raise ValueError(f"{label} has dims {dim} and strides {stride}")
         self.label, self.dim, self.stride, self.data_type, self.alignment = label, dim, stride, data_type, alignment
         self.by_value, self.written, self.ragged, self.rank = by_value, written, ragged, len(dim)
+        self.reordered, self.vector_count = reordered, vector_count
         self.element = element_of(ARRAY_NAMES.get(data_type, ""))
         self.packed = reordered or vector_count > 1 or not self.element
         span, self.is_row_major = 1, True
@@ -46,6 +47,10 @@ cdef class Slot:
             span += (dim[axis] - 1) * stride[axis]
         bits = BITS[data_type]
         self.size = (span * (bits * vector_count if self.element else bits) + 7) // 8
+
+    def labelled(self, str label not None) -> Slot:
+        kind = self.by_value, self.written, self.ragged, self.reordered, self.vector_count
+        return Slot(label, self.dim, self.stride, self.data_type, self.alignment, *kind)
 
     def allocator(self, str library, int device):
         if self.packed:

@@ -3,7 +3,7 @@
 from weakref import WeakValueDictionary
 
 cimport cython
-from libc.string cimport memcmp
+from cpython.list cimport PyList_GET_ITEM
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend.device cimport enter, leave
@@ -44,6 +44,15 @@ cdef bint is_foreign(void* stream, Device device) except -1:
     return status != cu.SUCCESS or context != device.context
 
 
+cdef inline bint is_aimed_at(Instance instance, uint64_t* words, Py_ssize_t width) noexcept:
+    """Word by word, since `memcmp`'s wide loads would stall on words that have just been stored."""
+    cdef Py_ssize_t index
+    for index in range(width):
+        if instance.words[index] != words[index]:
+            return False
+    return instance.ready
+
+
 @cython.final
 cdef class Lane:
     """A plan on one stream. Launches of one CUDA graph never overlap, so streams do not share instances."""
@@ -59,13 +68,14 @@ cdef class Lane:
 
     cdef Instance instance_for(self, uint64_t* words):
         """An instance that is aimed at this call, or None if it must run directly."""
-        cdef size_t size = self.recipe.step_graph.width * 8
+        cdef Py_ssize_t index, width = self.recipe.step_graph.width
         cdef Instance instance
         if self.is_foreign:
             return None
         self.calls += 1
-        for instance in self.instances:
-            if instance.ready and memcmp(instance.words, words, size) == 0:
+        for index in range(len(self.instances)):
+            if is_aimed_at(<Instance>PyList_GET_ITEM(self.instances, index), words, width):
+                instance = self.instances[index]
                 break
         else:
             instance = self.spare(words)
@@ -75,7 +85,10 @@ cdef class Lane:
         return instance
 
     cdef Instance spare(self, uint64_t* words):
-        """Allocators cycle through few addresses. A call that comes back soon earns an instance, to save patching."""
+        """Allocators cycle through few addresses. A call that comes back soon earns an instance, to save patching.
+
+        All others take the first, which the CPU's caches then hold.
+        """
         cdef Instance instance, oldest = None
         cdef uint64_t digest = 0
         cdef bint recurs = False
@@ -90,6 +103,8 @@ cdef class Lane:
             instance = Instance(self.recipe)
             self.instances.append(instance)
             return instance
+        if not recurs:
+            return self.instances[0]
         for instance in self.instances:
             if oldest is None or instance.last_use < oldest.last_use:
                 oldest = instance

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -30,7 +31,7 @@ class CompiledModule:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tensors: list[torch.Tensor] = []
         key = _key(args, kwargs, tensors)
-        launch = self._launches.get(key) or self._launches.add(key, lambda: self._launch_for(key, args, kwargs))
+        launch = self._launches.get(key) or self._launches.add(key, partial(self._launch_for, key, args, kwargs))
         return launch(tensors)
 
     @property

@@ -226,6 +226,21 @@ def test_loose_bindings_of_attention(cudnn):
     assert_matches(out, (queries[0].float() @ keys.mT).softmax(-1) @ keys)
 
 
+@pytest.mark.gpu
+def test_a_sequence_without_keys_gives_zeros():
+    g = new_graph(ours, on_gpu=True)
+    q, k, v = (g.tensor([2, 2, 64, 64], [8192, 4096, 64, 1]) for _ in "qkv")
+    s_q, s_kv = (g.tensor([2, 1, 1, 1], [1, 1, 1, 1], ours.data_type.INT32) for _ in "qk")
+    o, _ = g.sdpa(q, k, v, generate_stats=False, use_padding_mask=True, seq_len_q=s_q, seq_len_kv=s_kv)
+    o.set_output(True)
+    g.build(modes(ours))
+    x, out = random(2, 2, 64, 64) / 4, random(2, 2, 64, 64).fill_(torch.nan)
+    queries, keys = torch.tensor([[64, 64], [64, 0]], dtype=torch.int32, device="cuda")
+    g.execute({q: x, k: x, v: x, s_q: queries, s_kv: keys, o: out}, workspace_for(g))
+    assert_matches(out[0], (x[0].float() @ x[0].float().mT).softmax(-1) @ x[0].float())
+    assert (out[1] == 0).all()
+
+
 def with_workspace():
     g = new_graph(ours, on_gpu=True)
     tensors = [g.tensor([1, 2, 64, 64], uid=uid) for uid in range(1, 6)]

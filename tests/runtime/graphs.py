@@ -29,7 +29,7 @@ class Case:
         plan = self.graph().compile(replay=path != "direct")
         fe.cache.clear()
         if path == "recapture":
-            plan._contents.compiled.recipe.limit_path(path)
+            plan._recipe.limit_path(path)
         return plan
 
     @functools.cached_property

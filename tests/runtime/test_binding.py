@@ -2,12 +2,14 @@
 
 import ctypes
 import inspect
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from support import FLOAT, HALF, profile
 
 import cudnn_fe as fe
+from cudnn_fe._runtime.cupy_fields import has_known_fields
 
 pytestmark = pytest.mark.cudnn
 PASSED = pytest.raises(fe.NotSupportedError, match="built for a device profile")
@@ -151,6 +153,27 @@ def test_cupy_arrays_get_the_same_checks_once_their_type_is_known(call, wrong, m
     y.shape = (1, 8, 4)
     with pytest.raises(fe.BindingError, match="size 8 on axis 1"):
         call(x, 2.0, y)
+
+
+def test_cupys_fields_are_found_only_where_they_are_as_expected():
+    cupy = pytest.importorskip("cupy")
+    assert has_known_fields(cupy)
+
+    def imitation(make):
+        return SimpleNamespace(cuda=cupy.cuda, ndarray=make, __version__="99")
+
+    assert not has_known_fields(imitation(lambda shape, dtype, *_: np.empty(shape, dtype)))
+    assert not has_known_fields(imitation(lambda shape, dtype, memory, _: cupy.ndarray(shape, dtype, memory)))
+
+
+def test_a_cupy_array_that_was_never_initialised_is_refused(call):
+    x, y = claimed_by_cupy((1, 4, 8)), claimed_by_cupy((1, 4, 8), address=1 << 41)
+    blank = type(x).__base__.__new__(type(x))
+    for _ in range(2):
+        with PASSED:
+            call(x, 2.0, y)
+        with pytest.raises(fe.BindingError, match="input 0 'x'"):
+            call(blank, 2.0, y)
 
 
 def test_a_row_major_cupy_array_does_not_pass_for_another_layout():

@@ -116,7 +116,7 @@ FAULTS = [
         "attention_without_keys",
         graph="forward with several queries, and a call in which a sequence has queries but no keys",
         harm="leaves its O and Stats unwritten, on all engines but 1 and 8",
-        remedy="`compile` adds a kernel that writes them, unless the graph is given to cuDNN as it was written",
+        remedy="the plan ends with a kernel that writes them",
         is_worked_around=True,
         source="seen with 9.19 on engines 2 and 9, on lengths that random values never are",
     ),

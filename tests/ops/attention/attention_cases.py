@@ -290,9 +290,9 @@ def token_totals(c):
     return dict(zip(("max_total_seq_len_q", "max_total_seq_len_kv"), totals, strict=True)) if c.packed_workspace else {}
 
 
-def define(c, device=None):
+def define(c, device=None, **settings):
     """The graph, and its tensors by name."""
-    g = fe.Graph(device=device)
+    g = fe.Graph(device=device, **settings)
     inputs, outputs = specs(c)
     tensors = declare(g, fe.DataType, inputs | outputs)
     fields = {name: tensor for name, tensor in tensors.items() if name != "captured" and not name.endswith("_offsets")}

@@ -1,0 +1,3 @@
+from typing import Any
+
+def has_known_fields(cupy: Any) -> bool: ...

@@ -1,0 +1,1 @@
+cdef int wait_for(void* producer, void* consumer) except -1
