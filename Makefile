@@ -62,7 +62,7 @@ install: .venv/base
 # PyTorch may bring a cuDNN of its own into the same folder, so ours goes in again after it.
 .venv/test: .venv/base requirements/test.txt tools/fetch_clients.py
 	$(PIP) -r requirements/test.txt
-	$(if $(GPU),$(PIP) timm $(if $(filter 12,$(CUDA)),torch==2.9.1))
+	$(if $(GPU),$(PIP) timm $(if $(filter 12,$(CUDA)),torch==2.10.0))
 	test $$($(BIN)/pip list 2>/dev/null | grep -c '^nvidia-cudnn-cu') = 1 || $(PIP) --no-deps --force-reinstall $(CUDNN)
 	$(PIP) --no-deps nvidia-cudnn-frontend==1.35.1
 	$(PIP) --no-deps --upgrade --target $(CUDNN_FE_TEST_OLD_PEER) nvidia-cudnn-frontend==1.18.0

@@ -30,7 +30,9 @@ def add_attention(e: Emitter, placed: PlacedGraph) -> bool:
     tiles = -(query_heads // heads * queries // -_TILE)
     read = batch * heads * tiles * keys * (depth + size)
     is_small = tiles == 1 or read <= _MOST_REREAD * placed.where.multiprocessors
-    if not is_small or keys > (_MOST_KEYS if placed.where.sm >= 90 else _MOST_UNSPLIT_KEYS):
+    # cuDNN reads all of a cache whose unused part is hidden by a bias, and does not share its keys among blocks.
+    is_long = keys > (_MOST_KEYS if placed.where.sm >= 90 else _MOST_UNSPLIT_KEYS)
+    if not is_small or (is_long and not (tiles == 1 and "bias" in ports)):
         return False
 
     dim = batch, heads, query_heads // heads, queries, keys

@@ -54,7 +54,7 @@ class Conversion:
     def __init__(self, known: Mapping[Node, Any], device: int | fe.DeviceProfile, arrays: SharedArrays) -> None:
         self.g = fe.Graph(io_data_type=fe.DataType.FLOAT, device=device)
         self.refused: dict[Node, str] = {}
-        self._context, self._values, self._device = Context(self.g, arrays), dict(known), device
+        self._context, self._values, self._device = Context(self.g, arrays, device), dict(known), device
         self._inputs: list[Tensor] = []
         self._states: list[tuple[Tensor, Node]] = []  # those that are replaced whole, and their new values
 

@@ -87,8 +87,10 @@ def export(model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
             raise fe.NotSupportedError(f"torch.export cannot trace the model: {cause}, at {line}") from error
     for leaf in flat.results().leaves:
         if leaf is not ... and not isinstance(leaf, PLAIN):
+            kind = type(leaf).__name__
+            remedy = "; for a model of transformers, pass use_cache=False" * kind.endswith("Cache")
             raise fe.NotSupportedError(
-                f"the model returns a {type(leaf).__name__}, which is no tensor, number or container of them"
+                f"the model returns a {kind}, which is no tensor, number or container of them{remedy}"
             )
     exported = _described(program, flat.results())
     for node, name in zip(exported.inputs, _names(args, kwargs), strict=True):

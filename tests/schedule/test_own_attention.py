@@ -105,6 +105,13 @@ def test_the_unused_end_of_a_cache_is_not_read(device, mask):
     assert_close(actual[y], expected, y.data_type, 3e-3)
 
 
+def test_a_long_cache_under_a_bias_is_ours(device):
+    g, keys = fe.Graph(io_data_type="float16", device=device), 40001
+    q, k, v = g.tensor([1, 4, 1, 64]), g.tensor([1, 2, keys, 64]), g.tensor([1, 2, keys, 64])
+    bias = g.constant(np.where(np.arange(keys) % 30000 < 9000, 0, -np.inf).astype(np.float16))
+    assert "launches attention" in verify(g, [g.neg(g.sdpa(q, k, v, attn_scale=0.5, bias=bias)[0])]).explain()
+
+
 @pytest.mark.cudnn
 @pytest.mark.parametrize(
     ("dim", "options"),

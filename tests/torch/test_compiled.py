@@ -225,3 +225,14 @@ def test_wrong_options(options, message):
 def test_pytorch_is_imported_only_on_demand(tmp_path):
     code = "import sys, cudnn_fe as fe; fe.Graph; assert 'torch' not in sys.modules; fe.torch.compile"
     assert python(tmp_path, "-c", code).returncode == 0
+
+
+def test_a_decoder_that_returns_its_cache_is_told_the_remedy(machine):
+    import transformers
+
+    settings = transformers.GPT2Config(n_layer=1, n_embd=32, n_head=2, vocab_size=99)
+    model, ids = machine((transformers.GPT2LMHeadModel(settings).half().eval(), torch.arange(8)[None]))
+    with pytest.raises(fe.NotSupportedError, match="pass use_cache=False"):
+        machine.compile(model, (ids,))
+    logits = machine.compile(model, (ids,), {"use_cache": False})(ids, use_cache=False).logits
+    torch.testing.assert_close(logits, model(ids).logits, rtol=0, atol=0.01)

@@ -10,7 +10,7 @@ import torch
 from cudnn_fe.torch._constants import without_repeats
 from cudnn_fe.torch._converters.registry import TYPES, Context, Tensor, Value, converts, require
 
-_LARGEST_HEAD = 128  # that every GPU and release has an engine for
+_LARGEST_HEAD, _LARGEST_ON_HOPPER = 128, 256  # that every release has an engine for
 
 
 @converts(torch.ops.aten.scaled_dot_product_attention.default, takes_constants=True)
@@ -37,7 +37,9 @@ def _suits_cudnn(c: Context, q: Tensor, k: Tensor, v: Tensor) -> bool:
     if c.dtype is torch.float32 or not q.ndim == k.ndim == v.ndim <= 4 or k.shape[-2] == 1:
         return False
     queries, keys, values = ((1,) * (4 - x.ndim) + x.shape for x in (q, k, v))
-    has_sizes = all(shape[3] % 8 == 0 and shape[3] <= _LARGEST_HEAD for shape in (queries, values))
+    depth, size = queries[3], values[3]
+    is_small = max(depth, size) <= _LARGEST_HEAD or (depth == size <= _LARGEST_ON_HOPPER and c.sm == 90)
+    has_sizes = is_small and depth % 8 == size % 8 == 0
     return has_sizes and keys[:2] == values[:2] and queries[0] == keys[0] and queries[1] % keys[1] == 0
 
 

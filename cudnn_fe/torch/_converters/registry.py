@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -65,8 +66,8 @@ class Context:
 
     node: Node
 
-    def __init__(self, g: fe.Graph, arrays: SharedArrays) -> None:
-        self.g, self._arrays = g, arrays
+    def __init__(self, g: fe.Graph, arrays: SharedArrays, device: int | fe.DeviceProfile) -> None:
+        self.g, self._arrays, self._device = g, arrays, device
         self.float_cores: set[str] = set()  # "matmul" and "conv", if the graph has one of FLOAT data
         self._made: dict[Hashable, Any] = {}
 
@@ -78,6 +79,10 @@ class Context:
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(example(self.node).shape)
+
+    @cached_property
+    def sm(self) -> int:
+        return (fe.DeviceProfile.from_device(self._device) if isinstance(self._device, int) else self._device).sm
 
     def argument(self, index: int) -> Any:
         """The example of one of the node's arguments, which knows its type and rank in PyTorch."""

@@ -11,7 +11,7 @@ from cudnn_fe.torch._nodes import example, is_call, is_random, is_view
 
 aten = torch.ops.aten
 _ASSERTIONS = (aten._assert_tensor_metadata, aten._assert_async, aten._assert_scalar, aten.sym_constrain_range_for_size)
-_COPIES = (aten.alias, aten.clone, aten._to_copy, aten.view, aten.expand, aten.slice)
+_COPIES = (aten.alias, aten.clone, aten._to_copy, aten.view, aten.expand, aten.slice, aten.permute)
 
 
 def drop_unread(graph: Graph) -> None:
@@ -19,6 +19,12 @@ def drop_unread(graph: Graph) -> None:
     for node in reversed(graph.nodes):
         if node.op == "call_function" and not node.users and (is_call(node, *_ASSERTIONS) or not node.is_impure()):
             graph.erase_node(node)
+
+
+def merge_permutations(graph: Graph) -> None:
+    for node in graph.find_nodes(op="call_function", target=aten.permute.default):
+        if is_call(first := node.args[0], aten.permute):
+            node.args = first.args[0], [first.args[1][axis] for axis in node.args[1]]
 
 
 def skip_copies(graph: Graph) -> None:
