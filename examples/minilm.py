@@ -1,6 +1,6 @@
 """Sentence embeddings by all-MiniLM-L6-v2, a BERT that is one graph and one launch from tokens to vectors.
 
-Needs tokenizers, safetensors and huggingface_hub, and CuPy on a GPU.
+Needs tokenizers<1, safetensors and huggingface_hub, and CuPy on a GPU.
 """
 
 from __future__ import annotations

@@ -75,7 +75,10 @@ def load(source: str, device: Device) -> Model:
 
 
 def _is_cross_encoder(source: str) -> bool:
-    names = AutoConfig.from_pretrained(source).architectures or []
+    try:
+        names = AutoConfig.from_pretrained(source).architectures or []
+    except ValueError as error:  # as for a table of static embeddings
+        raise ValueError(f"{source} does not start with a model that transformers knows") from error
     return any(name.endswith("ForSequenceClassification") for name in names)
 
 

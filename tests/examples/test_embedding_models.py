@@ -8,6 +8,7 @@ from servers import SENTENCES, SOURCE, command, fetching, metrics, post, require
 from serving import options, plan_folder
 from serving.runner import Inputs
 from support import profile
+from tokenizers import Tokenizer
 
 pytestmark = pytest.mark.slow
 TEXTS = [SENTENCES[0], " Zürich's café, twice?", "guitar"]
@@ -74,6 +75,16 @@ def test_a_folder_with_its_own_prompt_pooling_and_dense_layer(library, small_ber
     runner = options.load_model(str(tmp_path / "mine"), device).runner([4])
     assert (runner.card.name, runner.card.width, runner.lengths) == ("mine", 24, [16])
     assert_embeds_as(oracle, runner, [*TEXTS, *SENTENCES])  # in two batches, and with a text that is cut
+
+
+def test_a_table_of_static_embeddings_is_refused_plainly(library, tmp_path):
+    from sentence_transformers.sentence_transformer.modules import StaticEmbedding
+
+    with fetching():
+        table = StaticEmbedding(Tokenizer.from_file(str(fetch(SOURCE, "tokenizer.json"))), embedding_dim=4)
+    library.SentenceTransformer(modules=[table], device="cpu").save(str(tmp_path), create_model_card=False)
+    with pytest.raises(ValueError, match="does not start with a model that transformers knows"):
+        options.load_model(str(tmp_path), profile())
 
 
 def test_a_classifier_is_no_reranker(small_bert):
