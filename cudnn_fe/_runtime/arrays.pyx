@@ -13,6 +13,7 @@ cimport cython
 from cpython.buffer cimport PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.object cimport PyObject
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid
+from cpython.type cimport PyType_IsSubtype
 
 from cudnn_fe._backend cimport cuda as cu
 from cudnn_fe._backend cimport dlpack as dl
@@ -179,8 +180,9 @@ cdef class CupyReader(Reader):
     cdef object last_dtype
     cdef uint32_t last_element
 
-    def __cinit__(self, cupy):
-        self.get_current_stream, self.fields = cupy.cuda.get_current_stream, find_fields(cupy)
+    def __cinit__(self, type kind not None, cupy):
+        self.get_current_stream = cupy.cuda.get_current_stream
+        self.fields = find_fields(cupy) if PyType_IsSubtype(kind, cupy.ndarray) else None  # and no mere proxy
 
     cdef bint peek(self, object array, dl.Array* described, int64_t* room) except -1:
         if self.fields is None:
@@ -301,7 +303,7 @@ cdef Reader choose_reader(object array):
         reader = ExchangeReader()
         reader.table = table
     elif library == "cupy":
-        reader = CupyReader(sys.modules["cupy"])
+        reader = CupyReader(type(array), sys.modules["cupy"])
     elif library is not None:
         reader = TorchReader() if library == "torch" else NumpyReader()
     elif isinstance(array, OwnedArray):

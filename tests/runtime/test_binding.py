@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import weakref
 from types import SimpleNamespace
 
 import numpy as np
@@ -174,6 +175,13 @@ def test_a_cupy_array_that_was_never_initialised_is_refused(call):
             call(x, 2.0, y)
         with pytest.raises(fe.BindingError, match="input 0 'x'"):
             call(blank, 2.0, y)
+
+
+def test_a_proxy_of_a_cupy_array_is_read_through_its_attributes(call):
+    x, y = claimed_by_cupy((1, 4, 8)), claimed_by_cupy((1, 4, 8), address=1 << 41)
+    for _ in range(3):
+        with PASSED:
+            call(weakref.proxy(x), 2.0, y)
 
 
 def test_a_row_major_cupy_array_does_not_pass_for_another_layout():
