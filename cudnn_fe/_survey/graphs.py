@@ -12,8 +12,12 @@ from cudnn_fe._graph.layout import packed
 from cudnn_fe._survey.fusions import ACTIVATIONS, ALIGNED, BFLOAT16, FLOAT, HALF, column_major, random_fusion
 
 
+def is_fusion(seed: int) -> bool:
+    return seed % 5 < 3
+
+
 def random_graph(seed: int, device: int | DeviceProfile) -> Graph:
-    if seed % 5 < 3:
+    if is_fusion(seed):
         return random_fusion(seed, device)[0]
     rng = random.Random(seed)
     g = Graph(f"graph {seed}", rng.choice([HALF, BFLOAT16]), device=device)
