@@ -19,7 +19,6 @@ from cudnn_fe._backend.text import parse_json
 from cudnn_fe._compile import container
 from cudnn_fe._compile.arguments import call_order, own_tensors
 from cudnn_fe._compile.compiled import PlanContents
-from cudnn_fe._compile.empty_sequences import recipe_for_calls
 from cudnn_fe._compile.explain import explanation, explanation_as_dot
 from cudnn_fe._compile.options import CompileOptions, checked_options
 from cudnn_fe._compile.pipeline import compile_graph
@@ -275,7 +274,7 @@ class Graph(StagedMethods, Subgraph):
 class Plan(Launcher):
     """What `Graph.compile` returns. Any thread may call it, on any stream."""
 
-    __slots__ = ("_contents", "_recipe")
+    __slots__ = ("_contents",)
 
     _contents: PlanContents
 
@@ -340,14 +339,15 @@ class Plan(Launcher):
         """How calls are launched: "replay", "recapture" or "direct". None if built for a device profile."""
         if self._contents.placed.device is None:
             return None
-        return self._recipe.verdict() if self._contents.replays else "direct"
+        return self._contents.compiled.recipe_for_calls.verdict() if self._contents.replays else "direct"
 
     @property
     def path_reason(self) -> str:
         """Why the path is not "replay"; empty if it is."""
         if self.path is None:
             return "it was built for a device profile"
-        return self._recipe.reason if self._contents.replays else "replay is switched off"
+        contents = self._contents
+        return contents.compiled.recipe_for_calls.reason if contents.replays else "replay is switched off"
 
     def with_shapes(self, shapes: Mapping[Tensor_attributes, tuple[Sequence[int], Sequence[int] | None]]) -> Plan:
         """A plan that runs the same kernels on other (dims, strides), for a graph made with `dynamic_shapes`.
@@ -420,7 +420,7 @@ class Plan(Launcher):
 
     def _link(self, contents: PlanContents) -> None:
         self._contents, placed, compiled = contents, contents.placed, contents.compiled
-        self._recipe = recipe = recipe_for_calls(placed, compiled)
+        recipe = compiled.recipe_for_calls
         positions = {tensor: index for index, tensor in enumerate(placed.arguments)}
         slots, order, constants = list(compiled.step_graph.slots), [], {}
 

@@ -31,15 +31,30 @@ class KernelChoice:
         self.source = source
 
 
+class Filling:
+    """A step of ours behind one fusion's attention, with the same arguments. See empty_sequences.py."""
+
+    __slots__ = ("choice", "step")
+
+    def __init__(self, step: Step, choice: KernelChoice) -> None:
+        self.step, self.choice = step, choice
+
+
+def filling_part() -> dict[str, Any]:
+    """The entry in `details["parts"]` of such a step, which is no operation of the graph."""
+    return {"operations": [], "stored": [], "scratch": 0, "checked": True}
+
+
 class CompiledGraph:
     """What the caches hold. It has no names and no constants' arrays, so any graph with its key may use it.
 
     `choices` has an entry for each step. `details` is plain data about how it came to be, which is stored with it.
     `kernels`, which is not, lets it serve other shapes. Each plan runs `setup` once, to fill its `folded_size` bytes of
-    folded constants.
+    folded constants. `recipe_for_calls` launches the steps and then the `filling`.
     """
 
-    __slots__ = ("choices", "details", "folded_size", "kernels", "recipe", "recipe_for_calls", "setup", "step_graph")
+    __slots__ = ("choices", "details", "filling", "folded_size", "kernels", "recipe", "recipe_for_calls", "setup",
+                 "step_graph")  # fmt: skip
 
     def __init__(
         self,
@@ -54,10 +69,18 @@ class CompiledGraph:
     ) -> None:
         slots = slots_of(placed) + folded_slot(folded_size)
         self.step_graph = StepGraph(placed.device, slots, tuple(steps), workspace_size)
-        self.recipe = ReplayRecipe(self.step_graph)
-        self.recipe_for_calls: ReplayRecipe | None = None  # its first plan asks empty_sequences.py
+        self.recipe = self.recipe_for_calls = ReplayRecipe(self.step_graph)
+        self.filling: Filling | None = None
         self.choices, self.details, self.kernels = tuple(choices), details or {}, kernels
         self.folded_size, self.setup = folded_size, setup
+
+    def ending_with(self, filling: Filling | None) -> CompiledGraph:
+        """For a build that nothing has used yet. Returns itself."""
+        if filling is not None:
+            own = self.step_graph
+            whole = StepGraph(own.device, own.slots, (*own.steps, filling.step), own.workspace_size)
+            self.filling, self.recipe_for_calls = filling, ReplayRecipe(whole)
+        return self
 
     @property
     def workspace_size(self) -> int:

@@ -9,16 +9,14 @@ import struct
 
 from cudnn_fe._backend.data_types import BITS
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._compile.compiled import KernelChoice
+from cudnn_fe._compile.compiled import Filling, KernelChoice
 from cudnn_fe._graph.storage import Storage
 from cudnn_fe._graph.tensor import at_rank
-from cudnn_fe._runtime.replay import ReplayRecipe
-from cudnn_fe._runtime.step_graph import StepGraph
+from cudnn_fe._runtime.modules import Module
 from cudnn_fe._runtime.steps import ARGUMENT, DEVICE_DATA, Source, Step
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cudnn_fe._compile.compiled import CompiledGraph
     from cudnn_fe._graph.node import Node
     from cudnn_fe._graph.placed import PlacedGraph
     from cudnn_fe._graph.tensor import Tensor_attributes
@@ -28,20 +26,9 @@ _MINUS_INFINITY = 0xFF800000
 _BLOCKS, _THREADS = 4, 256  # for each sequence. Few, since nearly all find nothing to do
 
 
-def recipe_for_calls(placed: PlacedGraph, compiled: CompiledGraph) -> ReplayRecipe:
-    """What a plan of this build launches. A schedule has the kernel among its parts, and one fusion gets it here."""
-    if compiled.recipe_for_calls is None:
-        recipe, steps = compiled.recipe, compiled.step_graph
-        if "parts" not in compiled.details and (filling := filling_step(placed, compiled)):
-            both = *steps.steps, filling[0]._replace(after=(0,))
-            recipe = ReplayRecipe(StepGraph(placed.device, steps.slots, both, steps.workspace_size))
-        compiled.recipe_for_calls = recipe
-    return compiled.recipe_for_calls
-
-
-def filling_step(placed: PlacedGraph, fusion: CompiledGraph) -> tuple[Step, KernelChoice] | None:
-    """Its arguments are those of the fusion."""
-    if (node := _may_lack_keys(placed)) is None or fusion.engines[0].engine in _WRITE_ZEROS:
+def filling_for(placed: PlacedGraph, engine: int, earlier: Filling | None = None) -> Filling | None:
+    """For one fusion, if it needs one. `earlier` is that of other shapes, whose compiled kernel serves these too."""
+    if engine in _WRITE_ZEROS or (node := _may_lack_keys(placed)) is None:
         return None
     from cudnn_fe._compile.kernels import module_of  # they load the generator of kernels
     from cudnn_fe._kernels import written_by_hand
@@ -60,7 +47,11 @@ def filling_step(placed: PlacedGraph, fusion: CompiledGraph) -> tuple[Step, Kern
         sources.append(Source(len(sources), ARGUMENT, placed.arguments.index(storage.root), storage.byte_offset))
     source = written_by_hand("empty_sequences")
     launch = "empty_sequences", (node.port("Q").dim[0] * _BLOCKS, 1, 1), (_THREADS, 1, 1), 0, 1
-    return Step(module_of(source, (launch,), placed), sources), KernelChoice(source)
+    if earlier is not None and earlier.choice.source == source:
+        module = Module(placed.device, earlier.step.code.image, (launch,))
+    else:
+        module = module_of(source, (launch,), placed)
+    return Filling(Step(module, sources, after=(0,)), KernelChoice(source))
 
 
 def _may_lack_keys(placed: PlacedGraph) -> Node | None:

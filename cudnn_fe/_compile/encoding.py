@@ -5,7 +5,7 @@ from __future__ import annotations
 from cudnn_fe._backend.errors import Error, FileFormatError
 from cudnn_fe._backend.library import cudnn_cuda_major, cudnn_version, version_text
 from cudnn_fe._compile.arguments import slots_of
-from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice
+from cudnn_fe._compile.compiled import CompiledGraph, Filling, KernelChoice
 from cudnn_fe._compile.container import NATURAL, require_form
 from cudnn_fe._cudnn import engines
 from cudnn_fe._cudnn.choice import NOTES, EngineChoice
@@ -55,6 +55,8 @@ def encode(
         return {"workspace_size": build.workspace_size, "steps": steps, "details": build.details}
 
     data = {"gpu": placed.gpu, "cudnn": cudnn_version(), "cuda": cudnn_cuda_major()} | steps_of(compiled)
+    if compiled.filling:
+        data["filling"] = encoded(compiled.filling.step, compiled.filling.choice)
     if compiled.setup:
         data["setup"] = steps_of(compiled.setup) | {"folded_size": compiled.folded_size}
     return data
@@ -93,16 +95,24 @@ class _Decoder:
         steps: list[Step] = []
         choices: list[EngineChoice | KernelChoice] = []
         for entry in data["steps"]:
-            sources = [self.source(size, *source) for source in entry["sources"]]
-            order = entry["after"], entry["overrides"], bool(entry.get("is_fenced"))  # version 1 does not say
-            steps.append(Step(self.code(entry), sources, entry["workspace_offset"], *order))
+            steps.append(self.step(entry, size))
             if "module" in entry:
-                choices.append(KernelChoice(self.blobs[entry["text"]].decode()))
+                choices.append(self.kernel_choice(entry))
             else:
                 choices.append(EngineChoice.from_dict(entry))
                 # Whatever the header says, no step may reach beyond the workspace.
                 needed = max(needed, entry["workspace_offset"] + engines.workspace_size(steps[-1].code))
-        return CompiledGraph(self.placed, steps, needed, choices, data["details"], None, self.folded_size, setup)
+        compiled = CompiledGraph(self.placed, steps, needed, choices, data["details"], None, self.folded_size, setup)
+        last = data.get("filling")
+        return compiled.ending_with(last and Filling(self.step(last, size), self.kernel_choice(last)))
+
+    def step(self, entry: dict[str, Any], workspace_size: int) -> Step:
+        sources = [self.source(workspace_size, *source) for source in entry["sources"]]
+        order = entry["after"], entry["overrides"], bool(entry.get("is_fenced"))  # version 1 does not say
+        return Step(self.code(entry), sources, entry["workspace_offset"], *order)
+
+    def kernel_choice(self, entry: dict[str, Any]) -> KernelChoice:
+        return KernelChoice(self.blobs[entry["text"]].decode())
 
     def code(self, entry: dict[str, Any]) -> Any:
         key = repr([entry.get(name) for name in ("plan", "module", "launches")])
@@ -140,6 +150,8 @@ def _require_steps(data: dict[str, Any], node_count: int, blob_count: int, place
     for index, entry in enumerate(data["steps"]):
         form = of_ours if "module" in entry else CHOICE | {"plan": range(blob_count)}
         require_form(entry, form, f"{place}.steps[{index}]")
+    if "filling" in data:
+        require_form(data, {"filling": step | of_ours}, place)
     if len(data["steps"]) != 1 or "parts" in data["details"]:
         part = {"operations": [(range(node_count), str)], "stored": [(str, NATURAL, NATURAL)], "scratch": NATURAL}
         require_form(data, {"details": {"parts": (part,) * len(data["steps"])}}, place)

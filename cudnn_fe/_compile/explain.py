@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from math import prod
 
-from cudnn_fe._compile.compiled import KernelChoice
+from cudnn_fe._compile.compiled import KernelChoice, filling_part
 from cudnn_fe._graph.display import dot_label
 
 TYPE_CHECKING = False
@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from collections.abc import Iterator
 
     from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
+    from cudnn_fe._cudnn.choice import EngineChoice
     from cudnn_fe._graph.placed import PlacedGraph
+    from cudnn_fe._runtime.steps import Step
 
 
 def explanation(plan: PlanContents, with_source: bool) -> str:
     placed, compiled = plan.placed, plan.compiled
-    count, size = len(compiled.choices), compiled.workspace_size
+    count, size = len(_choices(compiled)), compiled.workspace_size
     lines = [f"{count} part{'s' * (count > 1)} for {placed.gpu}, with {size} bytes of workspace"]
     lines += _listing(placed, compiled, with_source)
-    if compiled.recipe_for_calls is not compiled.recipe:
-        lines.append("  then a kernel of ours fills empty sequences")
     if compiled.setup:
         lines.append(f"once, to fold {compiled.folded_size} bytes of constants:")
         lines += [f"  {line}" for line in _listing(placed, compiled.setup, with_source)]
@@ -29,7 +29,7 @@ def explanation(plan: PlanContents, with_source: bool) -> str:
 
 
 def _listing(placed: PlacedGraph, compiled: CompiledGraph, with_source: bool) -> Iterator[str]:
-    parts = zip(_descriptions(placed, compiled), compiled.step_graph.steps, compiled.choices, strict=True)
+    parts = zip(_descriptions(placed, compiled), _steps(compiled), _choices(compiled), strict=True)
     for (title, *facts), step, choice in parts:
         yield title + f", after {', '.join(map(str, sorted(step.after)))}" * bool(step.after)
         yield from (f"  {fact}" for fact in facts)
@@ -45,18 +45,25 @@ def explanation_as_dot(plan: PlanContents) -> str:
     placed, compiled = plan.placed, plan.compiled
     lines = [f"label={dot_label(f'{compiled.workspace_size} bytes of workspace')}"]
     lines.append('node [fontname="sans-serif", shape=box, style="rounded,filled", fillcolor=lightblue]')
-    for index, (description, step) in enumerate(
-        zip(_descriptions(placed, compiled), compiled.step_graph.steps, strict=True)
-    ):
+    for index, (description, step) in enumerate(zip(_descriptions(placed, compiled), _steps(compiled), strict=True)):
         lines += [f"p{index} [label={dot_label(*description)}]", *(f"p{x} -> p{index}" for x in step.after)]
     return "digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def _steps(compiled: CompiledGraph) -> tuple[Step, ...]:
+    return compiled.recipe_for_calls.step_graph.steps
+
+
+def _choices(compiled: CompiledGraph) -> list[EngineChoice | KernelChoice]:
+    return [*compiled.choices, *([compiled.filling.choice] if compiled.filling else [])]
 
 
 def _descriptions(placed: PlacedGraph, compiled: CompiledGraph) -> Iterator[list[str]]:
     nodes = placed.definition.nodes
     operations = [(index, node.operation.tag.lower()) for index, node in enumerate(nodes)]
     whole = {"operations": operations, "stored": [], "scratch": compiled.workspace_size}
-    for index, (part, choice) in enumerate(zip(compiled.details.get("parts", [whole]), compiled.choices, strict=True)):
+    parts = compiled.details.get("parts", [whole]) + [filling_part()] * bool(compiled.filling)
+    for index, (part, choice) in enumerate(zip(parts, _choices(compiled), strict=True)):
         yield [
             f"part {index}: {choice.name}",
             ", ".join(f"{label} ({nodes[node].name})" for node, label in part["operations"]) or "fills empty sequences",

@@ -7,6 +7,7 @@ from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.checking import WrongResultError, check, expecting, is_due, warn_of
 from cudnn_fe._compile.compiled import CompiledGraph
+from cudnn_fe._compile.empty_sequences import filling_for
 from cudnn_fe._compile.store import store
 from cudnn_fe._cudnn.choice import EngineChoice
 from cudnn_fe._cudnn.engines import workspace_size
@@ -58,7 +59,7 @@ def build_engine(fusion: LoweredFusion, config: EngineConfig, kernels: KernelCac
         compiled = CompiledGraph(placed, [step], size, [choice], kernels=kernels)
         if is_due(placed, compiled):
             _check_engine(placed, compiled, config.engine)
-    return compiled
+    return compiled.ending_with(filling_for(placed, config.engine))
 
 
 def _unstated_notes(placed: PlacedGraph) -> set[NumericalNote]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cudnn_fe._compile.checking import description_of
-from cudnn_fe._compile.compiled import CompiledGraph, KernelChoice
+from cudnn_fe._compile.compiled import CompiledGraph, Filling, KernelChoice, filling_part
 from cudnn_fe._compile.fences import fences
 from cudnn_fe._cudnn.choice import EngineChoice
 from cudnn_fe._graph.placed import PlacedGraph
@@ -23,12 +23,12 @@ class BuiltPart(NamedTuple):
     choice: EngineChoice | KernelChoice
     scratch: int
     checked: bool | None = True  # a kernel of ours needs no check
-    filling: tuple[Step, KernelChoice] | None = None  # a second step, which writes what attention leaves out
+    filling: Filling | None = None
 
     @classmethod
-    def of_fusion(cls, fusion: CompiledGraph, filling: tuple[Step, KernelChoice] | None) -> BuiltPart:
+    def of_fusion(cls, fusion: CompiledGraph) -> BuiltPart:
         (step,), (choice,) = fusion.step_graph.steps, fusion.choices
-        return cls(step, choice, fusion.workspace_size, fusion.details.get("checked"), filling)
+        return cls(step, choice, fusion.workspace_size, fusion.details.get("checked"), fusion.filling)
 
 
 def link(
@@ -63,7 +63,7 @@ def link(
         each = zip(parts, built, arena.after, arena.scratch_offsets, fences(parts, arena.after), strict=True)
         for part, own, earlier, scratch, is_fenced in each:
             after = tuple(ends[index] for index in earlier)
-            for step, choice in filter(None, [(own.step, own.choice), own.filling]):
+            for step, choice in [(x.step, x.choice) for x in (own, own.filling) if x is not None]:
                 sources = [moved(x, part, scratch) for x in step.sources]
                 steps.append(Step(step.code, sources, scratch + step.workspace_offset, after, is_fenced=is_fenced))
                 choices.append(choice)
@@ -89,4 +89,4 @@ def _described(parts: Sequence[Part], builds: Sequence[BuiltPart], arena: Arena)
             described["fusion"] = description_of(part.placed, built.step)
         yield described
         if built.filling:
-            yield {"operations": [], "stored": [], "scratch": 0, "checked": True}
+            yield filling_part()

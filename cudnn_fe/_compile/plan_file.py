@@ -14,6 +14,7 @@ from cudnn_fe._compile.arguments import call_order
 from cudnn_fe._compile.checking import WrongResultError, check, is_due
 from cudnn_fe._compile.compiled import PlanContents
 from cudnn_fe._compile.constants import array_of, blob_of
+from cudnn_fe._compile.empty_sequences import filling_for
 from cudnn_fe._compile.options import checked_options
 from cudnn_fe._compile.pipeline import compile_graph
 from cudnn_fe._compile.placing import hold_constant, place
@@ -62,6 +63,8 @@ def load(file: File, graph: Builder, rebuild: bool, state: Mapping[str | int, An
     if (problem := encoding.mismatch(placed, header)) is None:
         numbers = {tensor: index for index, tensor in enumerate(tensors)}
         compiled = encoding.decode(placed, header, blobs, [numbers[tensor] for tensor in placed.arguments])
+        if compiled.engines and compiled.filling is None and "parts" not in compiled.details:  # as in version 1
+            compiled.ending_with(filling_for(placed, compiled.engines[0].engine))
         try:
             if is_due(placed, compiled):
                 check(placed, compiled)

@@ -8,6 +8,7 @@ from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.checking import WrongResultError, check, is_due, warn_of
 from cudnn_fe._compile.compiled import CompiledGraph, PlanContents
+from cudnn_fe._compile.empty_sequences import filling_for
 from cudnn_fe._compile.fusions import build_fusion
 from cudnn_fe._compile.gate import build_engine, through_caches
 from cudnn_fe._compile.options import CompileOptions
@@ -144,7 +145,7 @@ def _by_overrides(
         except WrongResultError as error:
             warn_of(wanted, error)
             return None
-    return told
+    return told.ending_with(filling_for(wanted, config.engine, compiled.filling))
 
 
 def _doubt(told: CompiledGraph, original: CompiledGraph) -> str | None:

@@ -9,7 +9,6 @@ from copy import copy
 from cudnn_fe._backend.errors import Error, NotSupportedError
 from cudnn_fe._backend.log import debug
 from cudnn_fe._compile.compiled import CompiledGraph
-from cudnn_fe._compile.empty_sequences import filling_step
 from cudnn_fe._compile.fusions import MOST_NODES, build_fusion, is_refusal, refusal_of
 from cudnn_fe._compile.gate import require_workspace
 from cudnn_fe._compile.kernels import build_kernel
@@ -82,8 +81,7 @@ def _build(support: Support, options: CompileOptions, with_epilogues: bool, with
         if isinstance(part, KernelPart):
             return build_kernel(part.kernel, support.placed, with_scratch)
         try:
-            fusion = build_fusion(part.placed, _options_for(part, options))
-            return BuiltPart.of_fusion(fusion, filling_step(part.placed, fusion))
+            return BuiltPart.of_fusion(build_fusion(part.placed, _options_for(part, options)))
         except NotSupportedError as error:
             support.refusals[part.placed.key] = error
             return None

@@ -192,7 +192,7 @@ def test_a_misaligned_array(api, qkv):
 
 @gpu
 def test_a_row_with_nothing_to_attend_to(api, qkv):
-    """Sequences without keys are in tests/ops/attention, since what they give depends on the engine."""
+    """Sequences without keys are in tests/compile/test_empty_sequences.py."""
     bias = random(1, 1, 64, 128)
     bias[:, :, 5] = -torch.inf
     assert_attends(attention(api, *qkv, bias, attn_scale=0.1), *qkv, bias, scale=0.1)

@@ -14,6 +14,7 @@ from support.torch_arrays import assert_matches
 
 import cudnn_fe as fe
 from cudnn_fe._api.staged import staged_plan
+from cudnn_fe._compile.store import store
 from cudnn_fe._kernels.source import piece, written_by_hand
 
 pytestmark = pytest.mark.cudnn
@@ -35,7 +36,7 @@ def test_it_writes_those_rows_and_nothing_else(c, monkeypatch):
     monkeypatch.setattr(Case, "lengths", lambda self: ([9, 5, 7], [16, 0, 3]))
     g, memory = attention_cases.define(c, profile())[0], Memory(c, random_data(c), "cpu")
     plan = g.compile(single_fusion=True)
-    filling, arguments = plan._recipe.step_graph.steps[1], plan._contents.placed.arguments
+    filling, arguments = plan._contents.compiled.filling.step, plan._contents.placed.arguments
     (table, *others), ((_, grid, block, *_),) = filling.sources, filling.code.launches
     addresses = [memory.arrays[arguments[x.datum].name].data_ptr() + x.offset for x in others]
     source = written_by_hand("empty_sequences").replace(piece("ptx"), (HERE / "host_ptx.h").read_text())
@@ -66,7 +67,16 @@ def test_the_plan_is_still_one_engines_and_can_be_saved():
     assert is_filled(plan) and is_filled(as_written)
     assert (plan.name, plan.engine, plan.knobs) == (as_written.name, as_written.engine, as_written.knobs)
     assert is_filled(attention().compile()) and is_filled(attention().compile(engine=plan.engine, knobs=plan.knobs))
-    assert fe.Plan.from_bytes(plan.to_bytes(), device=profile()).explain() == plan.explain()
+    fe.cache.clear()
+    loaded = fe.Plan.from_bytes(plan.to_bytes(), device=profile())
+    assert loaded.explain(source=True) == plan.explain(source=True) and "Integers" in plan.explain(source=True)
+    assert not store._images, "the file must bring the compiled kernel"
+
+
+def test_a_file_without_the_kernel_gets_it():
+    plan = attention().compile()
+    plan._contents.compiled.filling = None  # as in version 1
+    assert is_filled(fe.Plan.from_bytes(plan.to_bytes(), device=profile()))
 
 
 @pytest.mark.parametrize(

@@ -85,4 +85,4 @@ class Attention:
             actual = Memory(c, expected | data).run(plan)
         except AssertionError as written_in_gaps:
             return [str(written_in_gaps)]
-        return attention_oracle.mismatches(c, actual, expected, writes_empty=False)
+        return attention_oracle.mismatches(c, actual, expected)

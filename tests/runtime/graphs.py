@@ -29,7 +29,7 @@ class Case:
         plan = self.graph().compile(replay=path != "direct")
         fe.cache.clear()
         if path == "recapture":
-            plan._recipe.limit_path(path)
+            plan._contents.compiled.recipe_for_calls.limit_path(path)
         return plan
 
     @functools.cached_property

@@ -126,7 +126,7 @@ def test_a_small_memset_becomes_a_kernel(channels, memsets):
     g, x = fe.Graph(io_data_type=fe.DataType.FLOAT), image(2, channels, 2, 2).float()
     y = g.reduction(g.tensor_like(x), mode=fe.ReductionMode.ADD).set_dim([1, channels, 1, 1])
     plan = g.compile(outputs=[y], single_fusion=True)
-    assert (plan.path, plan._recipe.memset_count()) == ("replay", memsets)
+    assert (plan.path, plan._contents.compiled.recipe_for_calls.memset_count()) == ("replay", memsets)
     for memory in [torch.full((1, channels + 8, 1, 1), 7.0, device="cuda") for _ in range(2)]:
         plan.execute(x, memory[:, 4:-4])
         assert_matches(memory[:, 4:-4], x.sum((0, 2, 3), keepdim=True))

@@ -125,26 +125,21 @@ def solve(c, data, mask=None):
     return {name: values.detach() for name, values in results.items() if values is not None}
 
 
-def defined(c, name, expected, writes_empty):
+def defined(c, name, expected):
     """Where an output is specified: within the sequences, and for statistics, in rows with something to attend to."""
     len_q, len_kv = c.lengths()
     if name in ("dk", "dv"):
         return within(len_kv, c.s_kv)
     if name in ("stats", "logit_max", "score_sum_exp"):
         return within(len_q, c.s_q) & (expected["stats"] > -math.inf)
-    if name == "o" and not writes_empty:
-        return within([n if keys else 0 for n, keys in zip(len_q, len_kv, strict=True)], c.s_q)
     return within(len_q, c.s_q) if name in ("o", "dq") else torch.tensor(True)
 
 
-def mismatches(c, actual, expected, writes_empty=True):
-    """A line for each output that is further from the expected one than the case's type explains.
-
-    `writes_empty` says whether O is written for a sequence without keys.
-    """
+def mismatches(c, actual, expected):
+    """A line for each output that is further from the expected one than the case's type explains."""
     lines = []
     for name, values in actual.items():
-        where = defined(c, name, expected, writes_empty).expand(values.shape)
+        where = defined(c, name, expected).expand(values.shape)
         wanted = torch.where(where, expected[name], 0)
         error = torch.where(where, values - wanted, 0).abs().nan_to_num(math.inf, math.inf)
         # Gradients can cancel to nothing, as with one key, while the rounding of their terms remains.
