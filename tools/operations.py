@@ -45,7 +45,7 @@ RAN = {
     "MOE_GROUPED_MATMUL_BACKWARD": "as masked products; its own engine, which needs cuBLASLt 13.5, was **not run**",
     "PAGED_CACHE_LOAD": _ATTENTION,
     "POINTWISE": _ALONE,
-    "REDUCTION": "alone, or last in a fusion; groups in our kernels only",
+    "REDUCTION": "alone, or last in a fusion",
     "RESAMPLE": "alone",
     "RESHAPE": "on an input, or within attention; LOGICAL in our kernels only",
     "RMSNORM": "alone",

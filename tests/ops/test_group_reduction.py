@@ -7,6 +7,7 @@ from interpreter import assert_kernels_right
 from support import BFLOAT16, FLOAT, INT32, assert_invalid, assert_reference, exact_graph, profile, verify
 
 import cudnn_fe as fe
+from cudnn_fe._backend.library import cudnn_version
 from cudnn_fe._graph.expansion import Target, primitives
 
 Mode = fe.ReductionMode
@@ -38,17 +39,25 @@ def test_every_mode_in_our_kernels(dim):
     assert_kernels_right(g, list(results.values()), dict.fromkeys(results, STARTS[: dim[0]]), source=dim[1:] == [1, 5])
 
 
-def experts(device):
+def experts(device, mode=Mode.AMAX, columns=1):
     g = fe.Graph(io_data_type=BFLOAT16, device=device)
     starts = g.tensor([4, 1, 1], data_type=INT32)
     product = g.moe_grouped_matmul(g.tensor([1, 40, 64]), g.tensor([4, 64, 32], [2048, 1, 64]), starts)
-    y = g.reduction(product, starts, mode=Mode.AMAX).set_dim([4, 1, 1]).set_data_type(FLOAT)
+    y = g.reduction(product, starts, mode=mode).set_dim([4, 1, columns]).set_data_type(FLOAT)
     return g, [y], {starts: STARTS * 7}
 
 
 @pytest.mark.releases(since=91500)
 def test_after_the_experts(device):
     assert verify(*experts(device), tolerance=1e-2).name.endswith("+kernel")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("mode", "columns"), [(Mode.AMAX, 1), (Mode.ADD, 32)])
+def test_as_one_fusion(mode, columns):
+    if cudnn_version() < 92400:
+        pytest.skip("it needs cuDNN 9.24")
+    verify(*experts(0, mode, columns), tolerance=1e-2, single_fusion=True)
 
 
 def test_one_fusion_needs_a_newer_cudnn():

@@ -137,6 +137,13 @@ def test_two_parts(run):
     assert re.findall(r"part \d: (eng|kernel)", run()["plan"].explain()) == ["eng", "kernel"]
 
 
+@pytest.mark.cudnn
+@sample("docs/kernels.md")
+def test_reading_a_kernel(run, capsys):
+    run()
+    assert "| KERNEL(" in capsys.readouterr().out
+
+
 @sample("docs/testing.md")
 def test_a_typical_test(run, device):
     run()["test_a_softmax_of_odd_size"](device)

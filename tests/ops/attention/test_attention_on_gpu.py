@@ -1,5 +1,6 @@
 """Attention on the GPU against PyTorch in float32."""
 
+import math
 import os
 
 import pytest
@@ -152,3 +153,52 @@ def test_one_tensor_as_query_key_and_value():
 @pytest.mark.parametrize("seed", range(320))
 def test_sweep(seed):
     check(random_case(seed, fe.DeviceProfile.from_device(0).sm))
+
+
+NEWER_OPTIONS = {"running sums": 92400, "a unit for offsets": 92400, "unfuse_fma": 92200, "stats_use_log2": 92700}
+
+
+@pytest.mark.quick(len(NEWER_OPTIONS))
+@pytest.mark.parametrize("option", NEWER_OPTIONS)
+def test_newer_options_on_packed_tokens(option):
+    if cudnn_version() < NEWER_OPTIONS[option]:
+        pytest.skip("it needs a newer cuDNN")
+    plan, arrays, sequences = packed_tokens(option, 0)
+    arrays = {name: x.cuda() for name, x in arrays.items()}
+    plan.execute(*(arrays[x.name] for x in plan.inputs + plan.outputs))
+    for index, (rows, keys) in enumerate(sequences):
+        q, k, v, o = (
+            arrays[x][at].float().transpose(0, 1) for x, at in zip("qkvo", (rows, keys, keys, rows), strict=True)
+        )
+        scores = q @ k.mT / 8
+        stats = scores.logsumexp(-1) / (math.log(2) if option == "stats_use_log2" else 1)
+        torch.testing.assert_close(o, scores.softmax(-1) @ v, rtol=0, atol=5e-3)
+        torch.testing.assert_close(arrays["stats"][index, :, : q.shape[1], 0], stats, rtol=0, atol=5e-3)
+
+
+def packed_tokens(option, device):
+    """A plan, its arrays by name, and each sequence's queries and keys among the tokens. One has no keys."""
+    g, starts = fe.Graph(io_data_type="float16", device=device), {"q": [0, 150, 151, 158], "k": [0, 77, 207, 207]}
+    arrays = {name: torch.randn(480, 2, 64).half() for name in "qkv"}
+    arrays |= {"o": torch.full((480, 2, 64), torch.nan).half(), "stats": torch.full((3, 2, 160, 1), torch.nan)}
+
+    def integers(name, values):
+        arrays[name] = torch.as_tensor(values).int().view(-1, 1, 1, 1)
+        return g.tensor(arrays[name].shape, data_type="int32", name=name)
+
+    def ragged(x, side):
+        unit = 128 if option == "a unit for offsets" else 1
+        offsets = integers(f"{x.name} offsets", [start * 128 // unit for start in starts[side]])
+        x.set_dim([3, 2, 160, 64]).set_stride([160 * 128, 64, 128, 1])
+        return x.set_ragged_offset(offsets).set_ragged_offset_multiplier(unit)
+
+    options = {option: True} if option in ("unfuse_fma", "stats_use_log2") else {}
+    for name, side in (("seq_len_q", "q"), ("seq_len_kv", "k")):
+        if option == "running sums":
+            options[f"cu_{name}"] = integers(name, starts[side])
+        else:
+            options[name] = integers(name, torch.tensor(starts[side]).diff())
+    q, k, v = (ragged(g.tensor([3, 2, 160, 64], name=name), side) for name, side in zip("qkv", "qkk", strict=True))
+    o, stats = g.sdpa(q, k, v, attn_scale=0.125, generate_stats=True, padding_mask=True, **options)
+    plan = g.compile(outputs=[ragged(o.set_name("o"), "q"), stats.set_name("stats")])
+    return plan, arrays, list(zip(*(map(slice, x, x[1:]) for x in starts.values()), strict=True))
