@@ -21,7 +21,7 @@ pytestmark = pytest.mark.cudnn
 ON_THE_HOST = """
 decltype(threadIdx) threadIdx, blockIdx;
 void wait_for_earlier_kernels() {}
-extern "C" void launch(unsigned blocks, unsigned threads, u8** p) {
+extern "C" __attribute__((visibility("default"))) void launch(unsigned blocks, unsigned threads, u8** p) {
     for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
         for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x)
             empty_sequences((Table*)p[0], p[1], p[2], p[3], p[4], p[5], p[6], 0);
@@ -40,7 +40,7 @@ def test_it_writes_those_rows_and_nothing_else(c, monkeypatch):
     (table, *others), ((_, grid, block, *_),) = filling.sources, filling.code.launches
     addresses = [memory.arrays[arguments[x.datum].name].data_ptr() + x.offset for x in others]
     source = written_by_hand("empty_sequences").replace(piece("ptx"), (HERE / "host_ptx.h").read_text())
-    library = build(source + ON_THE_HOST, "-D__device__=", "-D__forceinline__=inline", "-fvisibility-inlines-hidden")
+    library = build(source + ON_THE_HOST, "-D__device__=", "-D__forceinline__=inline", "-fvisibility=hidden")
     library.launch(grid[0], block[0], (ctypes.c_void_p * 7)(ctypes.cast(table.datum, ctypes.c_void_p), *addresses))
     for name, value in (("o", 0), ("stats", -np.inf)):
         result = memory.read(name)
