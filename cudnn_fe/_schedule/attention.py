@@ -15,6 +15,7 @@ from cudnn_fe._schedule.views import Memory, View
 _PORTS = ("q", "k", "v", "o", "bias", "seq_len_q", "seq_len_kv")
 _TILE, _LARGEST_HEAD = 16, 128
 _MOST_KEYS, _MOST_UNSPLIT_KEYS = 16384, 1024  # with clusters of blocks to share them, and without
+_FEWEST_CLUSTERS = 8  # that read as fast as cuDNN does
 _MOST_REREAD = 100_000  # elements for each multiprocessor; every tile of rows reads its keys and values anew
 
 
@@ -30,9 +31,11 @@ def add_attention(e: Emitter, placed: PlacedGraph) -> bool:
     tiles = -(query_heads // heads * queries // -_TILE)
     read = batch * heads * tiles * keys * (depth + size)
     is_small = tiles == 1 or read <= _MOST_REREAD * placed.where.multiprocessors
-    # cuDNN reads all of a cache whose unused part is hidden by a bias, and does not share its keys among blocks.
-    is_long = keys > (_MOST_KEYS if placed.where.sm >= 90 else _MOST_UNSPLIT_KEYS)
-    if not is_small or (is_long and not (tiles == 1 and "bias" in ports)):
+    has_clusters = placed.where.sm >= 90
+    is_long = keys > (_MOST_KEYS if has_clusters else _MOST_UNSPLIT_KEYS)
+    # cuDNN is a little quicker on a long cache that is full, but reads all of one whose end is hidden by a bias.
+    may_skip = has_clusters and tiles == 1 and "bias" in ports and batch * heads >= _FEWEST_CLUSTERS
+    if not is_small or (is_long and not may_skip):
         return False
 
     dim = batch, heads, query_heads // heads, queries, keys

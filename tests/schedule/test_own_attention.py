@@ -106,9 +106,9 @@ def test_the_unused_end_of_a_cache_is_not_read(device, mask):
 
 
 def test_a_long_cache_under_a_bias_is_ours(device):
-    g, keys = fe.Graph(io_data_type="float16", device=device), 40001
-    q, k, v = g.tensor([1, 4, 1, 64]), g.tensor([1, 2, keys, 64]), g.tensor([1, 2, keys, 64])
-    bias = g.constant(np.where(np.arange(keys) % 30000 < 9000, 0, -np.inf).astype(np.float16))
+    g, keys = fe.Graph(io_data_type="float16", device=device), 17001
+    q, k, v = g.tensor([1, 16, 1, 32]), g.tensor([1, 8, keys, 32]), g.tensor([1, 8, keys, 32])
+    bias = g.constant(np.where(np.arange(keys) % 15000 < 4000, 0, -np.inf).astype(np.float16))
     assert "launches attention" in verify(g, [g.neg(g.sdpa(q, k, v, attn_scale=0.5, bias=bias)[0])]).explain()
 
 
