@@ -32,7 +32,7 @@ cdef class Buffer:
     cdef readonly uint64_t address
     cdef readonly size_t size
 
-    cdef int write(self, const char* source, size_t size, size_t start=*) except -1
+    cdef int write(self, const char* source, size_t size) except -1
     cdef int require_within(self, size_t start, size_t size) except -1
 
 

@@ -216,10 +216,10 @@ cdef class Buffer:
         if contents is not None:
             self.write(contents, min(size, <size_t>len(contents)))
 
-    cdef int write(self, const char* source, size_t size, size_t start=0) except -1:
+    cdef int write(self, const char* source, size_t size) except -1:
         cdef void* stream = self.device.worker().stream
         with self.device.activated(), nogil:
-            status = cuda.cuMemcpyHtoDAsync_v2(self.address + start, source, size, stream)
+            status = cuda.cuMemcpyHtoDAsync_v2(self.address, source, size, stream)
             check_cuda(status or cuda.cuStreamSynchronize(stream), "an upload")
         return 0
 

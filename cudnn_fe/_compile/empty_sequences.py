@@ -39,7 +39,8 @@ def filling_for(placed: PlacedGraph, engine: int, earlier: Filling | None = None
     numbers = [node.port("Q").dim[2], _BLOCKS, _THREADS]
     for side in ("Q", "KV"):
         numbers += [*_integers(_lengths(node, side)), getattr(node.declared, f"SEQ_LEN_{side}") is None]
-    numbers += [*_result(o, 0), *(_result(stats, _MINUS_INFINITY) if stats else [0] * len(_result(o, 0)))]
+    of_output = _result(o, 0)
+    numbers += of_output + (_result(stats, _MINUS_INFINITY) if stats else [0] * len(of_output))
     sources = [Source(0, DEVICE_DATA, struct.pack(f"<{len(numbers)}q", *numbers), 0)]
     tensors = _lengths(node, "Q"), _lengths(node, "KV"), o, o.get_ragged_offset(), stats
     for x in (*tensors, stats and stats.get_ragged_offset()):
@@ -81,7 +82,8 @@ def _integers(x: Tensor_attributes | None) -> list[int]:
 
 
 def _result(x: Tensor_attributes, bits: int) -> list[int]:
-    (_, heads, _, size), (batch, *others), offsets = at_rank(x, 4).dim, at_rank(x, 4).stride, x.get_ragged_offset()
+    layout, offsets = at_rank(x, 4), x.get_ragged_offset()
+    (_, heads, _, size), (batch, *others) = layout.dim, layout.stride
     stride = [step * _width(x) for step in (x.get_ragged_offset_multiplier() if offsets else batch, *others)]
     return [heads, size, _width(x), bits, *stride, *_integers(offsets)]
 

@@ -66,8 +66,7 @@ def _rivals(scheduled: CompiledGraph, support: Support, options: CompileOptions)
 
 def _whole(placed: PlacedGraph, options: CompileOptions) -> CompiledGraph | None:
     try:
-        is_small = len(placed.definition.nodes) <= MOST_NODES
-        return build_fusion(placed, options) if is_small else None
+        return build_fusion(placed, options) if len(placed.definition.nodes) <= MOST_NODES else None
     except Error as error:
         if not is_refusal(error):
             raise

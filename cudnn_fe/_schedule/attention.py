@@ -15,7 +15,7 @@ from cudnn_fe._schedule.views import Memory, View
 _PORTS = ("q", "k", "v", "o", "bias", "seq_len_q", "seq_len_kv")
 _TILE, _LARGEST_HEAD = 16, 128
 _MOST_KEYS, _MOST_UNSPLIT_KEYS = 16384, 1024  # with clusters of blocks to share them, and without
-_FEWEST_CLUSTERS = 8  # that read as fast as cuDNN does
+_FEWEST_CLUSTERS = 8  # that read nearly as fast as cuDNN does
 _MOST_REREAD = 100_000  # elements for each multiprocessor; every tile of rows reads its keys and values anew
 
 
