@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     DataTypeLike: TypeAlias = DataType | str | Any  # the last is for NumPy's and PyTorch's types
 
+REALS = frozenset({DataType.HALF, DataType.BFLOAT16, DataType.FLOAT})  # in which models usually compute
+
 # Bits of one element. An element of the x4 and x32 types is a whole vector.
 BITS = {
     DataType.FLOAT: 32,

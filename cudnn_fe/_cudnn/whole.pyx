@@ -2,8 +2,9 @@
 
 from math import prod
 
+from cudnn_fe._backend.data_types import REALS
 from cudnn_fe._backend.enums import DataType
-from cudnn_fe._cudnn.allowed import EPILOGUES, LONGEST_EPILOGUE, REALS, RESULT_TYPES, TAKE_AN_EPILOGUE
+from cudnn_fe._cudnn.allowed import EPILOGUES, LONGEST_EPILOGUE, RESULT_TYPES, TAKE_AN_EPILOGUE
 from cudnn_fe._graph.layout import channels_last, is_ordered, strides_agree
 from cudnn_fe._graph.tags import VIEWS
 

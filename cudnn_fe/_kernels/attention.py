@@ -14,7 +14,7 @@ from cudnn_fe._kernels.code import WAIT, Section, Steps, braced, divide_up, powe
 from cudnn_fe._kernels.elements import ELEMENTS, Element, literal
 from cudnn_fe._kernels.positions import Counter, Digit, Walk
 from cudnn_fe._kernels.teams import WARP
-from cudnn_fe._kernels.values import VECTOR_BYTES
+from cudnn_fe._kernels.values import widest_of
 
 _TILE = 16  # rows, and keys
 _BATCH, _HEAD, _MEMBER, _QUERY, _KEY = range(5)
@@ -146,5 +146,4 @@ class Attending:
 
     def _width(self, x: Load) -> int:
         """How many elements of a row one instruction can move."""
-        widest = max(min(self.operands[x.operand].alignment, VECTOR_BYTES) // self._element(x).size, 1)
-        return math.gcd(widest, x.index.first, *x.index.stride)
+        return math.gcd(widest_of(self.operands[x.operand]), x.index.first, *x.index.stride)

@@ -15,6 +15,12 @@ VECTOR_BYTES = 16
 Access = Load | Gather | Store
 
 
+def widest_of(operand: Operand) -> int:
+    """The most elements of it that one instruction can move."""
+    element = ELEMENTS[operand.data_type]
+    return 8 if element.is_packed else max(min(operand.alignment, VECTOR_BYTES) // element.size, 1)
+
+
 def inputs_of(value: Value) -> tuple[int, ...]:
     if isinstance(value, Reduce) and value.position is not None:
         return value.input, value.position
@@ -59,11 +65,7 @@ class Values:
         return sorted(needed)
 
     def widest(self, access: Access | Resample) -> int:
-        """The most elements of the operand that one instruction can move."""
-        element = self.stored(access)
-        if element.is_packed:
-            return 8
-        return max(min(self.operands[access.operand].alignment, VECTOR_BYTES) // element.size, 1)
+        return widest_of(self.operands[access.operand])
 
     def width(self, access: Access, walk: Walk) -> int:
         width = walk.width(access.index, self.widest(access))

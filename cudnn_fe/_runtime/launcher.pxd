@@ -25,7 +25,7 @@ cdef class Launcher:
     cdef tuple slots  # those that a call fills: the inputs, then the outputs
     cdef PyObject** borrowed_slots  # the same. From Python 3.12, a reference that is soon dropped stalls the CPU
     cdef Py_ssize_t* positions  # of each among the step graph's
-    cdef Py_ssize_t slot_count, input_count
+    cdef Py_ssize_t input_count
     cdef Slot workspace_slot
     cdef OverlapCheck overlaps
     cdef uint64_t* blank_call  # holds the constants' addresses
@@ -34,8 +34,6 @@ cdef class Launcher:
     cdef Lane last_lane
     cdef uint64_t last_key
     cdef dict lanes, allocators
-    cdef Reader last_reader
-    cdef list last_allocators
     cdef object __weakref__
 
     cdef object call(self, tuple inputs, object stream, object workspace, const uint64_t* known)

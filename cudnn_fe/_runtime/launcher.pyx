@@ -59,7 +59,7 @@ cdef class Launcher:
             self.positions[index] = position
         self.device = step_graph.device.index if step_graph.device is not None else 0
         self.slots, self.input_count = tuple([<Slot?>slots[position] for position in order]), input_count
-        self.borrowed_slots, self.slot_count = PySequence_Fast_ITEMS(self.slots), len(order)
+        self.borrowed_slots = PySequence_Fast_ITEMS(self.slots)
         self.workspace_slot = Slot(
             "the workspace", (step_graph.workspace_size,), (1,), DataType.UINT8, WORKSPACE_ALIGNMENT, written=True
         )
@@ -138,8 +138,8 @@ cdef class Launcher:
         check_count(self, inputs, self.input_count)
         cdef Reader reader = library_of(self, inputs)
         cdef Call call = Call(choose_stream(self, reader, stream), stream is not None, NULL, False)
-        cdef list allocators = self.last_allocators
-        if allocators is None or reader is not self.last_reader:
+        cdef list allocators = self.allocators.get(reader)
+        if allocators is None:
             allocators = self.allocators_for(reader, &call, inputs)
         if stream is not None and call.stream != choose_stream(self, reader, None):
             arguments = inputs + tuple(allocate_on(reader.library, self.device, <size_t>call.stream, allocators))
@@ -150,15 +150,12 @@ cdef class Launcher:
         return arguments[self.input_count] if len(allocators) == 1 else arguments[self.input_count:]
 
     cdef list allocators_for(self, Reader reader, Call* call, tuple inputs):
-        cdef list allocators = self.allocators.get(reader)
-        if allocators is None:
-            fill(self, call, reader, NULL, inputs, None)
-            if reader is None or reader.library not in ALLOCATING:
-                raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
-            self.step_graph.require_device()
-            allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
-            self.allocators[reader] = allocators
-        self.last_reader, self.last_allocators = reader, allocators
+        fill(self, call, reader, NULL, inputs, None)
+        if reader is None or reader.library not in ALLOCATING:
+            raise BindingError("outputs can be allocated only for PyTorch or CuPy inputs; give your own to execute")
+        self.step_graph.require_device()
+        allocators = [slot.allocator(reader.library, self.device) for slot in self.slots[self.input_count:]]
+        self.allocators[reader] = allocators
         return allocators
 
     cdef set other_streams(self, tuple arguments, void* stream, bint is_given):
@@ -263,7 +260,7 @@ cdef inline int check_count(Launcher launcher, tuple arguments, Py_ssize_t count
     """A count of -1 stands for all the slots."""
     if launcher.step_graph is None:
         raise InvalidGraphError("a plan comes from Graph.compile")
-    if len(arguments) != (count if count >= 0 else launcher.slot_count):
+    if len(arguments) != (count if count >= 0 else len(launcher.slots)):
         labels = [slot.label for slot in (launcher.slots[:count] if count >= 0 else launcher.slots)]
         raise BindingError(f"the call takes {len(labels)} arguments ({'; '.join(labels)}), not {len(arguments)}")
     return 0
@@ -371,12 +368,10 @@ cdef inline bint fits(Slot slot, object argument, Reader reader, int device, uin
         return False
     if (array.dtype.code | array.dtype.bits << 8 | <unsigned>array.dtype.lanes << 16) != slot.element:
         return False
-    if array.ndim != slot.rank or (array.strides == NULL and not slot.is_row_major):
+    if array.ndim != slot.rank or array.strides == NULL:
         return False
     for axis in range(slot.rank):
-        if array.shape[axis] != slot.dims[axis]:
-            return False
-        if array.strides != NULL and array.strides[axis] != slot.strides[axis] and slot.dims[axis] != 1:
+        if array.shape[axis] != slot.dims[axis] or (array.strides[axis] != slot.strides[axis] and slot.dims[axis] != 1):
             return False
     if slot.by_value:
         if array.device.device_type != dl.DEVICE_CPU:

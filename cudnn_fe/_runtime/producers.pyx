@@ -79,6 +79,7 @@ cdef int capture_status(void* stream) noexcept:
 
 
 cdef bint is_unusable(void* stream) noexcept:
+    """Whether it is in a capture, or its use would break one."""
     cdef int status = cu.STREAM_CAPTURE_STATUS_NONE
     return cuda.cuStreamIsCapturing(stream, &status) != cu.SUCCESS or status != cu.STREAM_CAPTURE_STATUS_NONE
 

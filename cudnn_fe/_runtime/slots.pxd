@@ -10,7 +10,7 @@ cdef class Slot:
     cdef readonly object data_type
     cdef readonly int64_t size, alignment
     cdef readonly bint by_value, written, ragged, packed
-    cdef bint is_row_major, reordered
+    cdef bint reordered
     cdef int64_t vector_count
     cdef uint32_t element
     cdef int rank

@@ -14,9 +14,8 @@ from libc.math cimport fabs
 from libc.string cimport memcpy
 
 from cudnn_fe._backend cimport dlpack as dl
-from cudnn_fe._backend.cuda cimport STREAM_CAPTURE_STATUS_NONE
-from cudnn_fe._backend.library cimport cuda
 from cudnn_fe._runtime.arrays cimport as_tuple, dense_bytes, element_name, element_of, on_host, reader_of
+from cudnn_fe._runtime.producers cimport is_unusable
 
 cdef uint32_t FLOAT32 = element_of("float32")
 cdef tuple BYTES = (element_of("uint8"), element_of("int8"))
@@ -40,10 +39,9 @@ cdef class Slot:
         self.reordered, self.vector_count = reordered, vector_count
         self.element = element_of(ARRAY_NAMES.get(data_type, ""))
         self.packed = reordered or vector_count > 1 or not self.element
-        span, self.is_row_major = 1, True
-        for axis in reversed(range(self.rank)):
+        span = 1
+        for axis in range(self.rank):
             self.dims[axis], self.strides[axis] = dim[axis], stride[axis]
-            self.is_row_major &= dim[axis] == 1 or stride[axis] == span
             span += (dim[axis] - 1) * stride[axis]
         bits = BITS[data_type]
         self.size = (span * (bits * vector_count if self.element else bits) + 7) // 8
@@ -63,7 +61,6 @@ cdef class Slot:
         The device is waited for, unless the array's library is capturing.
         """
         cdef void* stream = NULL
-        cdef int status = STREAM_CAPTURE_STATUS_NONE
         cdef View view
         _owner = self.view(array, &view, NULL)
         cdef int64_t size = self.extent(array, &view)
@@ -72,11 +69,8 @@ cdef class Slot:
         self.check_place(&view, device.index if device is not None else -1)
         reader_of(array).current_stream((<Device?>device).index, &stream)
         with device.activated():
-            if cuda.cuStreamIsCapturing(stream, &status):
-                status = -1
-        if not reader_of(array).has_streams and sees_a_capture(device):
-            status = -1
-        return device.download(view.address, size, status == STREAM_CAPTURE_STATUS_NONE)
+            is_capturing = is_unusable(stream) or (not reader_of(array).has_streams and sees_a_capture(device))
+        return device.download(view.address, size, not is_capturing)
 
     def image_size(self, array) -> int:
         cdef View view

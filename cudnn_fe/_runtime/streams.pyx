@@ -6,8 +6,6 @@ cimport cython
 from cpython.list cimport PyList_GET_ITEM
 
 from cudnn_fe._backend cimport cuda as cu
-from cudnn_fe._backend.device cimport enter, leave
-from cudnn_fe._backend.library cimport relax, restore
 
 cdef object workspaces = WeakValueDictionary()  # one lives as long as a plan or a captured graph uses it
 
@@ -36,11 +34,8 @@ cdef bint is_foreign(void* stream, Device device) except -1:
     cdef void* context = NULL
     if stream == NULL or stream == cu.PER_THREAD_STREAM:
         return False
-    cdef bint pushed = enter(device.context)
-    cdef int mode = relax()  # a call may be bound during a capture
-    cdef int status = cuda.cuStreamGetCtx(stream, &context)  # some drivers refuse to answer for a green context
-    restore(mode)
-    leave(pushed)
+    with device.activated():
+        status = cuda.cuStreamGetCtx(stream, &context)  # some drivers refuse to answer for a green context
     return status != cu.SUCCESS or context != device.context
 
 

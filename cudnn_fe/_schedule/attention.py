@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from cudnn_fe._backend.data_types import REALS
 from cudnn_fe._graph import loops
 from cudnn_fe._graph.layout import Shape
 from cudnn_fe._graph.placed import PlacedGraph
 from cudnn_fe._ops.attention.enums import AttentionImplementation, DiagonalAlignment
 from cudnn_fe._schedule.kernels import operands_of
-from cudnn_fe._schedule.operations import REALS, Emitter, Named, Op
+from cudnn_fe._schedule.operations import Emitter, Named, Op
 from cudnn_fe._schedule.parts import KernelPart
 from cudnn_fe._schedule.precision import NARROW
 from cudnn_fe._schedule.views import Memory, View

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cudnn_fe._backend.data_types import BITS
+from cudnn_fe._backend.data_types import BITS, REALS
 from cudnn_fe._backend.enums import PointwiseMode
-from cudnn_fe._schedule.operations import REALS, Emitter, Op, readers_of, writers_of
+from cudnn_fe._schedule.operations import Emitter, Op, readers_of, writers_of
 from cudnn_fe._schedule.views import COUNTER, Memory, View, fresh
 
 _SMALL = 4096  # elements, which are folded whatever they are made from

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import product
 from math import prod
 
-from cudnn_fe._backend.data_types import BITS
+from cudnn_fe._backend.data_types import BITS, REALS
 from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.layout import Shape, channels_last, packed, row_major
 from cudnn_fe._schedule.attention import add_attention
@@ -15,7 +15,7 @@ from cudnn_fe._schedule.channels import with_full_channels
 from cudnn_fe._schedule.decompose import decomposed, has_meaning, rows_of_groups
 from cudnn_fe._schedule.depthwise import add_depthwise
 from cudnn_fe._schedule.dots import add_dots
-from cudnn_fe._schedule.operations import REALS, Emitter, Op, writers_of
+from cudnn_fe._schedule.operations import Emitter, Op, writers_of
 from cudnn_fe._schedule.support import Support
 from cudnn_fe._schedule.views import Memory, View, coordinate, fresh, merged_axes
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from math import prod
 
+from cudnn_fe._backend.data_types import REALS
 from cudnn_fe._backend.enums import ConvolutionMode, PaddingMode
 from cudnn_fe._graph.placed import PlacedGraph
-from cudnn_fe._schedule.operations import REALS, Emitter
+from cudnn_fe._schedule.operations import Emitter
 from cudnn_fe._schedule.views import fresh
 
 _MOST_TAPS = 64

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from cudnn_fe._backend.data_types import REALS
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._graph.loops import MOST_ROWS
-from cudnn_fe._schedule.operations import REALS, Emitter, Op
+from cudnn_fe._schedule.operations import Emitter, Op
 from cudnn_fe._schedule.precision import NARROW
 from cudnn_fe._schedule.reindex import carried
 from cudnn_fe._schedule.views import Memory, View, fresh

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from math import prod
 
-from cudnn_fe._backend.data_types import BITS
+from cudnn_fe._backend.data_types import BITS, REALS
 from cudnn_fe._backend.enums import DataType, PointwiseMode
 from cudnn_fe._backend.errors import NotSupportedError
-from cudnn_fe._schedule.operations import REALS, Neighbours, Op, pruned
+from cudnn_fe._schedule.operations import Neighbours, Op, pruned
 from cudnn_fe._schedule.parts import CudnnPart
 from cudnn_fe._schedule.precision import NARROW
 from cudnn_fe._schedule.reindex import carried

@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 
+from cudnn_fe._backend.data_types import REALS
 from cudnn_fe._graph.layout import channels_last, is_ordered
-from cudnn_fe._schedule.operations import REALS, Emitter, Op
+from cudnn_fe._schedule.operations import Emitter, Op
 from cudnn_fe._schedule.reindex import carried
 from cudnn_fe._schedule.views import Memory, View
 

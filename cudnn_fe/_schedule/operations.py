@@ -14,7 +14,6 @@ from cudnn_fe._schedule.views import Memory, View, fresh, number
 
 Ports = list[tuple[str, View]]
 Named = dict[str, View]
-REALS = (DataType.HALF, DataType.BFLOAT16, DataType.FLOAT)
 _OF_ONE_ELEMENT = {"AMAX": "ABS", "NORM1": "ABS", "NORM2": "ABS"}
 
 

@@ -71,12 +71,9 @@ class Trial:
         for start, stop in runs:
             first, last = start * bits // 8, min(stop * bits // 8, self._sizes[x])
             pieces.append(self._memory.read(self._starts[x] + first, last - first))
-        if len(runs) == 1:
-            places = offsets - runs[0][0]
-        else:
-            starts, stops = np.array(runs).T
-            skipped = stops - np.cumsum(stops - starts)  # the elements before each run that were not read
-            places = offsets - skipped[np.searchsorted(stops, offsets, "right")]
+        starts, stops = np.array(runs).T
+        skipped = stops - np.cumsum(stops - starts)  # the elements before each run that were not read
+        places = offsets - skipped[np.searchsorted(stops, offsets, "right")]
         return np.asarray(from_bytes(b"".join(pieces), data_type)[places].astype(np.float64))
 
     def _upload(self, x: Tensor_attributes, contents: Contents) -> None:

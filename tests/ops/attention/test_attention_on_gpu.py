@@ -163,7 +163,7 @@ NEWER_OPTIONS = {"running sums": 92400, "a unit for offsets": 92400, "unfuse_fma
 def test_newer_options_on_packed_tokens(option):
     if cudnn_version() < NEWER_OPTIONS[option]:
         pytest.skip("it needs a newer cuDNN")
-    plan, arrays, sequences = packed_tokens(option, 0)
+    plan, arrays, sequences = packed_tokens(option)
     arrays = {name: x.cuda() for name, x in arrays.items()}
     plan.execute(*(arrays[x.name] for x in plan.inputs + plan.outputs))
     for index, (rows, keys) in enumerate(sequences):
@@ -176,9 +176,9 @@ def test_newer_options_on_packed_tokens(option):
         torch.testing.assert_close(arrays["stats"][index, :, : q.shape[1], 0], stats, rtol=0, atol=5e-3)
 
 
-def packed_tokens(option, device):
+def packed_tokens(option):
     """A plan, its arrays by name, and each sequence's queries and keys among the tokens. One has no keys."""
-    g, starts = fe.Graph(io_data_type="float16", device=device), {"q": [0, 150, 151, 158], "k": [0, 77, 207, 207]}
+    g, starts = fe.Graph(io_data_type="float16"), {"q": [0, 150, 151, 158], "k": [0, 77, 207, 207]}
     arrays = {name: torch.randn(480, 2, 64).half() for name in "qkv"}
     arrays |= {"o": torch.full((480, 2, 64), torch.nan).half(), "stats": torch.full((3, 2, 160, 1), torch.nan)}
 
