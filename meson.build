@@ -22,7 +22,7 @@ extensions = {
   '_ops/attention': ['declarations', 'nodes', 'primitives'],
   '_runtime': [
     'arrays', 'captures', 'cupy_fields', 'dispatch', 'fills', 'keyed', 'launcher', 'loans', 'modules', 'overlaps',
-    'producers', 'recording', 'replay', 'slots', 'step_graph', 'streams', 'timing',
+    'producers', 'recording', 'replay', 'slots', 'step_graph', 'streams', 'timing', 'versions',
   ],
   'compat': ['_execution', '_handles'],
 }

@@ -21,7 +21,7 @@ cdef class Reader:
     cdef readonly str library
     cdef object kind  # the type of its arrays
     cdef bint has_streams
-    cdef object raise_versions
+    cdef object version_raiser
     cdef ExchangeTable* table  # of DLPack's C functions, if the type has one
 
     cdef object read(self, object array, View* view, void* stream)

@@ -313,7 +313,7 @@ cdef Reader choose_reader(object array):
     else:
         reader = InterfaceReader() if hasattr(array, "__cuda_array_interface__") else Reader()
     reader.library, reader.has_streams = library, table != NULL or library in ("torch", "cupy")
-    reader.kind, reader.raise_versions = type(array), version_raiser(library)
+    reader.kind, reader.version_raiser = type(array), version_raiser(library)
     return reader
 
 

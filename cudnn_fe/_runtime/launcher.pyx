@@ -29,6 +29,7 @@ from cudnn_fe._runtime.step_graph cimport allocate
 from cudnn_fe._runtime.replay cimport DIRECT, UNPROVEN, Instance
 from cudnn_fe._runtime.slots cimport is_doubtful
 from cudnn_fe._runtime.streams cimport stream_id
+from cudnn_fe._runtime.versions cimport raise_versions
 
 ctypedef int (*QuietRead)(void*, dl.Array*) noexcept
 
@@ -89,19 +90,11 @@ cdef class Launcher:
         """execute($self, /, *arrays, stream=None, workspace=None)\n--\n
         Run on the inputs and then the outputs. Every array is checked before anything is launched.
         """
-        cdef Py_ssize_t index
         check_count(self, arrays, -1)
         cdef Reader reader = library_of(self, arrays)
         cdef Call call = Call(choose_stream(self, reader, stream), stream is not None, NULL, False)
         run(self, &call, reader, arrays, workspace, True)
-        if not call.is_mixed:
-            if reader is not None and reader.raise_versions is not None:
-                reader.raise_versions(arrays[self.input_count:])
-            return
-        for index in range(self.input_count, len(arrays)):
-            output = arrays[index]
-            if type(output) is not int and (raise_versions := reader_of(output).raise_versions) is not None:
-                raise_versions((output,))
+        raise_versions(arrays, self.input_count, None if call.is_mixed else reader)
 
     def bind(self, *arrays, stream=None, workspace=None) -> BoundCall:
         """Check the arguments of `execute` once, and keep them for any number of launches."""

@@ -9,7 +9,7 @@ from cudnn_fe._backend.log import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterable, Sequence
     from typing import Any
 
 ALLOCATING = ("torch", "cupy")
@@ -63,8 +63,8 @@ def allocate_on(library: str, device: int, stream: int, allocators: list[Callabl
         return [allocate() for allocate in allocators]
 
 
-def version_raiser(library: str | None) -> Callable[[tuple[Any, ...]], object] | None:
-    """What tells a library that some of its arrays were overwritten, so that autograd does not trust saved values."""
+def version_raiser(library: str | None) -> Callable[[Iterable[Any]], object] | None:
+    """What raises the version counters of some of a library's arrays, if they have any."""
     if library != "torch":
         return None
     torch = sys.modules["torch"]

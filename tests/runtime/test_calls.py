@@ -109,6 +109,19 @@ def test_autograd_notices_that_a_saved_tensor_was_overwritten():
         assert_matches(arrays[-1], expected)
 
 
+@pytest.mark.quick(3)
+@pytest.mark.parametrize("as_second", [lambda x: x, lambda x: x.as_subclass(WithoutTable), torch.Tensor.data_ptr])
+def test_each_output_that_is_a_tensor_gets_a_new_version(as_second):
+    x, first, second, third = (torch.randn(33, device="cuda") for _ in range(4))
+    g = fe.Graph(io_data_type="float32")
+    source = g.tensor_like(x)
+    plan, given = g.compile([source], [source + 1, source * 2, source - 3]), as_second(second)
+    for _ in range(2):
+        plan.execute(x, first, given, third)
+    assert [y._version for y in (x, first, second, third)] == [0, 2, 0 if isinstance(given, int) else 2, 2]
+    torch.testing.assert_close((first, second, third), (x + 1, x * 2, x - 3))
+
+
 def test_a_bound_call_keeps_its_arrays_and_plan():
     case = CASES["gelu"]
     arrays, expected = case.call()

@@ -1,0 +1,1 @@
+# Its interface is for Cython alone: see versions.pxd.
