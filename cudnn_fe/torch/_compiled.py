@@ -27,11 +27,21 @@ class CompiledModule:
     def __init__(self, signature: str, first: Launch, build: Callable[[Args, Kwargs], Launch] | None) -> None:
         self._signature, self._first, self._build = signature, first, build
         self._launches: Variants[Launch] = Variants()
+        self._only: Launch | None = None  # while all calls are alike, the plan's own checks save making a key
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (only := self._only) is not None and not kwargs and _are_plain(args):
+            try:
+                returned = only.plan(*args)
+            except fe.BindingError:
+                pass
+            else:
+                return only.results_of(returned, args)
         tensors: list[torch.Tensor] = []
         key = _key(args, kwargs, tensors)
-        launch = self._launches.get(key) or self._launches.add(key, partial(self._launch_for, key, args, kwargs))
+        if (launch := self._launches.get(key)) is None:
+            launch = self._launches.add(key, partial(self._launch_for, key, args, kwargs))
+            self._only = launch if len(self._launches) == 1 and not kwargs and launch.takes_unchanged(args) else None
         return launch(tensors)
 
     @property
@@ -90,6 +100,13 @@ def load(
 ) -> CompiledModule:
     """Read what `CompiledModule.save` wrote, without the model's code. The options are those of `Plan.load`."""
     return CompiledModule(*_file.read(file, device=device, rebuild=rebuild, state=state), None)
+
+
+def _are_plain(args: Args) -> bool:
+    for x in args:  # noqa: SIM110  (a generator takes twice as long)
+        if type(x) is not torch.Tensor or x.requires_grad:
+            return False
+    return True
 
 
 def _key(args: Args, kwargs: Kwargs, tensors: list[torch.Tensor]) -> Hashable:

@@ -35,6 +35,14 @@ class Launch:
             returned = self.plan(*inputs)
         except fe.BindingError:
             returned = self.plan(*map(_fitted, inputs, self.plan.inputs))
+        return self.results_of(returned, tensors)
+
+    def takes_unchanged(self, args: Sequence[Any]) -> bool:
+        """Whether these are the plan's inputs, in its order and with its layouts."""
+        layouts = [type(x) is torch.Tensor and (x.shape, x.stride()) for x in args]
+        return list(self.read) == list(range(len(args))) and layouts == [(x.dim, x.stride) for x in self.plan.inputs]
+
+    def results_of(self, returned: Any, tensors: Sequence[torch.Tensor]) -> Any:
         if self._is_bare:
             return returned
         outputs = [returned] if self._has_one_output else list(returned or ())

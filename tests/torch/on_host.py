@@ -48,6 +48,8 @@ class HostPlan:
         self.inputs, self.outputs = call_order(place(self.graph), None, converted.outputs)
 
     def __call__(self, *tensors):
+        if len(tensors) != len(self.inputs):
+            raise fe.BindingError(f"the call takes {len(self.inputs)} arguments")
         for x, tensor in zip(self.inputs, tensors, strict=True):
             steps = [a == b for a, b, size in zip(x.stride, tensor.stride(), x.dim, strict=False) if size > 1]
             if tensor.shape != x.dim or not all(steps) or TYPES[tensor.dtype] is not x.dtype or tensor.data_ptr() % 16:

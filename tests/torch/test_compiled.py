@@ -14,7 +14,7 @@ from torch_models import Decoder, Encoder, Function, conv_net
 
 import cudnn_fe as fe
 import cudnn_fe.torch
-from cudnn_fe.torch import _calls
+from cudnn_fe.torch import _calls, _compiled
 from cudnn_fe.torch._conversion import Converted
 
 
@@ -33,6 +33,34 @@ def test_other_shapes_get_plans_that_share_the_weights(machine, monkeypatch):
         assert_matches(fast, model, *call)
     first, second = given.values()
     assert first == second and len(first) == 7 and fast.plan is machine.plans[0]
+
+
+OTHER_ARGUMENTS = {
+    "shape": lambda x, y: (x[:2], y[:2]),
+    "strides": lambda x, y: (x.T, y),
+    "type": lambda x, y: (x.half(), y.half()),
+    "alignment": lambda x, y: (torch.cat([x[0], x.flatten()])[3:].view(3, 3), y),
+    "number": lambda x, y: (x, y.data_ptr()),
+    "count": lambda x, y: (x,),
+}
+
+
+@pytest.mark.parametrize("change", OTHER_ARGUMENTS)
+def test_calls_that_are_alike_make_no_key_and_others_are_still_told_apart(machine, monkeypatch, change):
+    def function(x, y=2):
+        return {"product": x * y}
+
+    args, keys, key = machine((torch.randn(3, 3), torch.randn(3, 3))), [], _compiled._key
+    fast, others = machine.compile(Function(function), args), OTHER_ARGUMENTS[change](*args)
+    monkeypatch.setattr(_compiled, "_key", lambda *given: keys.append(given) or key(*given))
+    for _ in range(3):
+        torch.testing.assert_close(fast(*args), function(*args))
+    assert len(keys) == 1
+    with torch.enable_grad(), pytest.raises(fe.NotSupportedError, match="requires a gradient"):
+        fast(args[0], args[1].clone().requires_grad_())
+    for given in (others, args, others):
+        torch.testing.assert_close(fast(*given), function(*given))
+    assert len(machine.plans) == 1 + (change != "alignment")
 
 
 def test_the_oldest_plans_make_room(monkeypatch):
