@@ -10,6 +10,7 @@ from cudnn_fe._backend.enums import DataType
 from cudnn_fe._graph.registry import Subgraph
 from cudnn_fe._ops.attention.enums import DiagonalAlignment
 from cudnn_fe.reference._evaluate import evaluate, meaning
+from cudnn_fe.reference._products import product
 from cudnn_fe.reference._rng import random_stream
 from cudnn_fe.reference._types import Array, round_to
 
@@ -42,7 +43,7 @@ def forward(a: Any, **x: Any) -> dict[str, Array]:
     results = softmax(a, _masked(a, x, _Modifiers(a, x).apply("score_mod", _logits(x, q, k))), x.get("sink_token"))
     mask, scale = _dropout(a, x, results["S"].shape)
     weights = results["S"] * mask * scale
-    o = _quantized(weights, x.get("scale_s"), x.get("descale_s"), a.Q.data_type) @ v
+    o = product(_quantized(weights, x.get("scale_s"), x.get("descale_s"), a.Q.data_type), v)
     amaxes = {"Amax_S": np.abs(weights).max(), "Amax_O": np.abs(o).max()}
     results["Stats"] /= np.log(2) if getattr(a, "stats_use_log2", False) else 1
     return results | amaxes | {"O": o * x.get("scale_o", 1), "RNG_DUMP": mask}
@@ -58,7 +59,7 @@ def backward(a: Any, **x: Any) -> dict[str, Array]:
     weights = np.where(np.isneginf(scores), 0, np.exp(scores - x["stats"]))
     mask, scale = _dropout(a, x, scores.shape)
     dot = (o * do_f16).sum(-1, keepdims=True)
-    ds = weights * (do @ v.swapaxes(2, 3) * mask * scale - dot)
+    ds = weights * (product(do, v.swapaxes(2, 3)) * mask * scale - dot)
 
     results = {"RNG_DUMP": mask}
     if getattr(a, "dBias", None):
@@ -70,8 +71,8 @@ def backward(a: Any, **x: Any) -> dict[str, Array]:
     results["Amax_dP"] = np.abs(ds).max()
     ds = _quantized(ds, x.get("scale_dp"), x.get("descale_dp"), a.dO.data_type)
     kept = _quantized(weights * mask * scale, x.get("scale_s"), x.get("descale_s"), a.Q.data_type)
-    for name, per_head in (("dQ", ds @ k_t), ("dK", ds.swapaxes(2, 3) @ q_t), ("dV", kept.swapaxes(2, 3) @ do_t)):
-        gradient = _summed(per_head, getattr(a, name).dim)
+    for name, factors in (("dQ", (ds, k_t)), ("dK", (ds.swapaxes(2, 3), q_t)), ("dV", (kept.swapaxes(2, 3), do_t))):
+        gradient = _summed(product(*factors), getattr(a, name).dim)
         results[name], results[f"Amax_{name}"] = gradient * x.get(f"scale_{name.lower()}", 1), np.abs(gradient).max()
     return results
 
@@ -81,7 +82,8 @@ def _operand(a: Any, x: Inputs, name: str) -> Array:
     values, is_by_key = x[name] * _descale(x, name), name[0] in "kv"
     if (table := x.get(f"page_table_{name}")) is not None:
         values = _gathered(values, table, x["seq_len_kv"], _key_length(a, x))
-    values = np.repeat(values, x["q"].shape[1] // values.shape[1], axis=1)
+    if (group := x["q"].shape[1] // values.shape[1]) > 1:
+        values = np.repeat(values, group, axis=1)
     if is_by_key:
         return _valid(values, x.get("seq_len_kv"), np.arange(values.shape[2]))
     return _valid(values, x.get("seq_len_q"), _rows(a))
@@ -121,7 +123,7 @@ def _gathered(pages: Array, table: Array, lengths: Array, most: int) -> Array:
 
 
 def _logits(x: Inputs, q: Array, k: Array) -> Array:
-    return np.asarray(q @ k.swapaxes(2, 3) * x.get("attn_scale", 1))
+    return np.asarray(product(q, k.swapaxes(2, 3)) * x.get("attn_scale", 1))
 
 
 def _masked(a: Any, x: Inputs, scores: Array) -> Array:

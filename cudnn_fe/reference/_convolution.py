@@ -7,6 +7,7 @@ import numpy as np
 
 from cudnn_fe._backend.enums import ConvolutionMode
 from cudnn_fe.reference._evaluate import meaning, shape_of
+from cudnn_fe.reference._products import product
 from cudnn_fe.reference._types import Array
 
 
@@ -34,7 +35,7 @@ def _grouped(image: Array, groups: int) -> Array:
 def conv_fprop(a: Any, x: Array, w: Array) -> Array:
     y, padded, groups = np.zeros(shape_of(a.Y)), _pad(a, x), x.shape[1] // w.shape[1]
     for tap, where in _taps(a, w.shape[2:], y.shape[2:]):
-        y += (w[tap].reshape(groups, -1, w.shape[1]) @ _grouped(padded[where], groups)).reshape(y.shape)
+        y += product(w[tap].reshape(groups, -1, w.shape[1]), _grouped(padded[where], groups)).reshape(y.shape)
     return y
 
 
@@ -43,7 +44,7 @@ def conv_dgrad(a: Any, dy: Array, w: Array) -> Array:
     shape = shape_of(a.DX)
     padded, groups = _pad(a, np.zeros(shape)), shape[1] // w.shape[1]
     for tap, where in _taps(a, w.shape[2:], dy.shape[2:]):
-        share = w[tap].reshape(groups, -1, w.shape[1]).swapaxes(1, 2) @ _grouped(dy, groups)
+        share = product(w[tap].reshape(groups, -1, w.shape[1]).swapaxes(1, 2), _grouped(dy, groups))
         padded[where] += share.reshape(*shape[:2], *dy.shape[2:])
     return padded[tuple(slice(pre, pre + size) for pre, size in zip((0, 0, *a.pre_padding), shape, strict=True))]
 
@@ -53,5 +54,6 @@ def conv_wgrad(a: Any, dy: Array, x: Array) -> Array:
     dw, padded = np.zeros(shape_of(a.DW)), _pad(a, x)
     groups = x.shape[1] // dw.shape[1]
     for tap, where in _taps(a, dw.shape[2:], dy.shape[2:]):
-        dw[tap] = (_grouped(dy, groups) @ _grouped(padded[where], groups).swapaxes(2, 3)).sum(0).reshape(dw.shape[:2])
+        for_each_image = product(_grouped(dy, groups), _grouped(padded[where], groups).swapaxes(2, 3))
+        dw[tap] = for_each_image.sum(0).reshape(dw.shape[:2])
     return dw
