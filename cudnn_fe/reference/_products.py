@@ -15,10 +15,10 @@ _ONE_THREAD, _WORTH_THREADS = 1 << 18, 1 << 25
 
 
 def product(a: Array, b: Array) -> Array:
-    """`a @ b`, for ranks of 2 and more."""
-    (rows, depth), columns = a.shape[-2:], b.shape[-1]
-    if not _ONE_THREAD < rows * depth * columns < _WORTH_THREADS:
+    """`a @ b`."""
+    if min(a.ndim, b.ndim) < 2 or not _ONE_THREAD < a.shape[-2] * a.shape[-1] * b.shape[-1] < _WORTH_THREADS:
         return np.asarray(a @ b)
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
     longest = max(rows, depth, columns)
     halves = slice(longest // 2), slice(longest // 2, None)
     if longest == rows:

@@ -16,6 +16,11 @@ def test_pieces_give_the_whole(rows, depth, columns):
     np.testing.assert_array_equal(product(a, b.swapaxes(1, 2)), np.einsum("aimk,bnk->abmn", a, b), strict=True)
 
 
+def test_either_factor_may_be_a_vector():
+    matrix, vector = np.array([[1.0, 2], [3, 4]]), np.array([5.0, 6])
+    assert [product(matrix, vector).tolist(), product(vector, matrix).tolist()] == [[17, 39], [23, 34]]
+
+
 @pytest.mark.cudnn
 def test_a_check_leaves_the_other_cores_idle(tmp_path):
     code = """
