@@ -89,14 +89,15 @@ def test_a_call_on_a_green_stream_keeps_to_its_share_of_the_gpu(green_stream):
 
     def seconds(handle):
         c.fill_(torch.nan)
-        times = []
-        for _ in range(5):
-            torch.cuda.synchronize()
-            start = time.perf_counter()
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(40):  # longer than a time slice, so that other processes on the GPU slow both streams alike
             plan.execute(a, b, c, stream=handle)
-            torch.cuda.ExternalStream(handle).synchronize()
-            times.append(time.perf_counter() - start)
+        torch.cuda.ExternalStream(handle).synchronize()
+        taken = time.perf_counter() - start
         assert_matches(c, expected)
-        return min(times)
+        return taken
 
-    assert seconds(green_stream) > 2 * seconds(torch.cuda.Stream().cuda_stream)
+    whole_stream = torch.cuda.Stream().cuda_stream
+    on_share, on_whole = zip(*[(seconds(green_stream), seconds(whole_stream)) for _ in range(5)], strict=True)
+    assert min(on_share) > 2 * min(on_whole)
